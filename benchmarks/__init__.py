@@ -1,0 +1,1 @@
+"""Speed, memory and tightness, measured beside the peers. Run `make bench`."""

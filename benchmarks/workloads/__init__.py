@@ -1,0 +1,1 @@
+"""Each module has `run(quick)`, which checks that the answers agree and yields rows."""

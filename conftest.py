@@ -1,0 +1,48 @@
+"""What the tests and the examples in docstrings and docs share."""
+
+from pathlib import Path
+
+import jax
+import jax.extend
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxbounds as jb
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def example_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jax.numpy, np=np, jb=jb)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def drop_compiled_code():
+    """Thousands of live executables would exhaust the process's memory maps."""
+    yield
+    if len(jax.extend.backend.get_backend().live_executables()) > 500:
+        jax.clear_caches()
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """Public UCI files, kept outside the repository."""
+    folder = Path(__file__).resolve().parent.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data files are absent")
+    return folder

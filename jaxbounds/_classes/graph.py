@@ -1,0 +1,42 @@
+"""Nearest-neighbour graphs on unlabeled rows."""
+
+import numpy as np
+
+from jaxbounds._numerics import checks
+from jaxbounds._numerics.checks import Numbers
+
+
+def knn_graph(U: Numbers, k: int, decay: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """Joins each row of U to its k nearest other rows. Runs on the host, outside `jit`.
+
+    Args:
+        U: Unlabeled rows, (m, p).
+        k: Neighbours of each row, below m.
+        decay: An edge weighs exp(−decay·‖u_i − u_j‖₂).
+
+    Returns:
+        `edges` of shape (m·k, 2) and their `weights`, for `graph_smoothness`. Mutual neighbours
+        appear twice, at half weight, so the shapes never depend on the values.
+
+    Examples:
+        >>> edges, weights = jb.knn_graph([[0.0], [1.0], [3.0]], k=1)
+        >>> edges.tolist(), weights.tolist()
+        ([[0, 1], [1, 0], [2, 1]], [0.5, 0.5, 1.0])
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    if checks.is_traced((U, decay)):
+        raise TypeError("knn_graph needs concrete U and decay. Call it outside jit, vmap and grad.")
+    rows, k = np.asarray(checks.matrix("U", U)), checks.static_count("k", k)
+    decay = float(checks.scalar("decay", decay, checks.NOT_NEGATIVE))
+    m = len(rows)
+    if k >= m:
+        raise ValueError(f"k must be below the number of rows of U, {m}, got {k}.")
+    # Centring keeps the digits that the expanded form of a distance would cancel.
+    centred = rows - rows.mean(0, dtype=float)
+    # Without a query, scikit-learn drops each row from its own list by index, not by distance.
+    distances, neighbours = NearestNeighbors(n_neighbors=k).fit(centred).kneighbors()
+    start, end = np.repeat(np.arange(m), k), neighbours.ravel()
+    mutual = np.isin(start * m + end, end * m + start)
+    weights = np.exp(-decay * distances.ravel()) * np.where(mutual, 0.5, 1.0)
+    return np.stack([start, end], axis=1), weights.astype(rows.dtype)

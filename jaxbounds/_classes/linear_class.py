@@ -1,0 +1,193 @@
+"""A set of coefficient vectors: the intersection of its terms."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbounds._classes.constraints import Constraint, Norm
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.precision import eps, same_floats
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearClass:
+    """The linear models f(x) = βᵀx whose β meets every constraint. `&` intersects two classes.
+
+    Make one with `ball`, `energy` and their siblings. It is a pytree of floats, so it passes
+    through `jit`, `vmap` and `grad`.
+
+    Examples:
+        >>> F = jb.ball(2.0) & jb.energy([[1.0, 0.0], [1.0, 1.0]], c=3.0)
+        >>> F
+        LinearClass(
+          ball: ‖β‖₂ ≤ 2
+          energy: ‖Mβ‖₂² ≤ 3  (2 × 2)
+        )
+        >>> print(F.constants, F.violation([0.0, 1.0]), F.violation([0.0, 2.0]))
+        [2. 3.] 0.0 1.0
+    """
+
+    terms: tuple[Constraint, ...]
+
+    def __and__(self, other: "LinearClass") -> "LinearClass":
+        if not isinstance(other, LinearClass):
+            return NotImplemented
+        if other.dimension is not None:
+            checked_class(self, other.dimension, "the class after &")
+        return LinearClass(self.terms + other.terms)
+
+    def __bool__(self) -> bool:
+        raise TypeError("A class has no truth value. Intersect classes with &, not with `and`.")
+
+    @property
+    def dimension(self) -> int | None:
+        """The number of coefficients p, or None if the class has only balls, which fit any."""
+        return next((term.dimension for term in self.terms if term.dimension is not None), None)
+
+    @property
+    def is_convex(self) -> bool:
+        """False if a term comes from `quadratic` or `label_product`, whatever its numbers."""
+        return all(term.is_convex for term in self.terms)
+
+    @property
+    def constants(self) -> Array:
+        """The right-hand sides, one for each term. An array counts by its largest finite entry."""
+        return _constants(self)
+
+    def with_constants(self, values: Numbers) -> "LinearClass":
+        """The same class with other right-hand sides, in the order of `constants`.
+
+        An array is scaled as a whole. Where no scaling reaches the value, it is shifted.
+        """
+        values = checks.finite("values", values, 1)
+        if values.shape != (len(self.terms),):
+            raise ValueError(
+                f"values needs one constant for each of the {len(self.terms)} terms, "
+                f"got shape {values.shape}. Start from F.constants."
+            )
+        if not checks.is_traced(values):
+            for term, value in zip(self.terms, np.asarray(values), strict=True):
+                if isinstance(term, Norm) or (term.is_squared and term.is_convex):
+                    checks.within(f"values, for {term.name},", value, checks.NOT_NEGATIVE)
+        return _with_constants(*same_floats((self, values)))
+
+    def violation(self, beta: Numbers) -> Array:
+        """The most by which `beta` exceeds a right-hand side: 0 inside the class.
+
+        `beta` has shape (p,). Norms and quadratic constraints also take (p, outputs), where an
+        ellipsoid reads Σ_j β_jᵀAβ_j ≤ c.
+        """
+        return _violation(*self._with_checked(beta))
+
+    def around(self, beta: Numbers) -> "LinearClass":
+        """The class with each positive constant moved, up or down, until it just holds `beta`.
+
+        The positive entries of an array move by one factor. A constant never reaches 0.
+        """
+        return _around(*self._with_checked(beta))
+
+    def _with_checked(self, beta: Numbers) -> tuple["LinearClass", Array]:
+        beta = checks.finite("beta", beta, (1, 2))
+        return same_floats((checked_class(self, beta.shape[0], "beta"), beta))
+
+    def __repr__(self) -> str:
+        return "LinearClass(\n" + "".join(f"  {_describe(term)}\n" for term in self.terms) + ")"
+
+
+def checked_class(F: Any, p: int, other: str = "X") -> LinearClass:
+    """F, after checking that it is a class over the p coefficients of the argument `other`."""
+    if not isinstance(F, LinearClass):
+        raise TypeError(
+            f"F must be a LinearClass, got {type(F).__name__}. Make one with jb.ball(radius)."
+        )
+    if F.dimension not in (None, p):
+        raise ValueError(
+            f"{other} has {p} features, but the class F has {F.dimension}. "
+            "Give the labelled and the unlabeled rows the same columns."
+        )
+    return F
+
+
+def checked_sample(
+    X: Numbers, F: Any, mask: Numbers | None
+) -> tuple[Array, LinearClass, Array | None]:
+    """The usual three arguments, checked against each other and in one type of float."""
+    X, mask = checks.sample(X, mask)
+    return same_floats((X, checked_class(F, X.shape[1]), mask))
+
+
+def is_valid(F: LinearClass) -> Array:
+    """Whether the numbers in F are allowed. Traced ones have escaped the constructors' checks."""
+    return functools.reduce(jnp.logical_and, (term.is_valid() for term in F.terms))
+
+
+def is_round_ball(term: Constraint) -> bool:
+    """Whether the term is an ℓ2 ball."""
+    return isinstance(term, Norm) and term.matrix is None and term.q == 2
+
+
+def largest_constant(term: Constraint) -> Array:
+    """The largest finite entry of the term's constant, or 0 if there is none."""
+    if term.constant.ndim == 0:
+        return jnp.where(term.constant == jnp.inf, 0, term.constant)
+    largest = jnp.where(term.constant == jnp.inf, -jnp.inf, term.constant).max()
+    return jnp.where(largest == -jnp.inf, 0, largest)
+
+
+@jax.jit
+def _constants(F: LinearClass) -> Array:
+    return jnp.stack([largest_constant(term) for term in F.terms])
+
+
+def _moved(term: Constraint, value: Array) -> Constraint:
+    off = term.constant == jnp.inf
+    if term.constant.ndim > 0:
+        old, entries = largest_constant(term), jnp.where(off, 0, term.constant)
+        scalable = ((old > 0) & (value >= 0)) | ((old < 0) & (value < 0))
+        value = jnp.where(scalable, safe.divide(entries, old) * value, entries - old + value)
+    return term.with_constant(jnp.where(off, jnp.inf, value))
+
+
+@jax.jit
+def _with_constants(F: LinearClass, values: Array) -> LinearClass:
+    values = safe.nan_unless(jnp.isfinite(values), values)
+    return LinearClass(tuple(_moved(term, values[k]) for k, term in enumerate(F.terms)))
+
+
+@jax.jit
+def _violation(F: LinearClass, beta: Array) -> Array:
+    excess = jnp.stack([(term.left_side(beta) - term.constant).max() for term in F.terms]).max()
+    return safe.nan_unless(is_valid(F) & safe.all_finite(beta), jnp.maximum(excess, 0))
+
+
+@jax.jit
+def _around(F: LinearClass, beta: Array) -> LinearClass:
+    def fitted(term: Constraint) -> Constraint:
+        movable = (term.constant > 0) & (term.constant < jnp.inf)
+        constant = jnp.where(movable, term.constant, 1)
+        factor = jnp.where(movable, term.left_side(beta) / constant, 0).max()
+        # A few roundings up, so that beta passes a later test of the same left side.
+        factor = jnp.where(factor <= 0, eps(beta), factor * (1 + 4 * eps(beta)))
+        moved = jnp.where(movable, factor * constant, term.constant)
+        return term.with_constant(safe.nan_unless(term.is_valid() & safe.all_finite(beta), moved))
+
+    return LinearClass(tuple(fitted(term) for term in F.terms))
+
+
+def _describe(term: Constraint) -> str:
+    # Under `vmap` or `tree.map` a leaf can be any object.
+    if checks.is_traced(term.constant) or not isinstance(term.constant, jax.Array | np.ndarray):
+        bound = "(traced)"
+    else:
+        low, high = np.min(np.asarray(term.constant)), np.max(np.asarray(term.constant))
+        bound = f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
+    shapes = [leaf.shape for leaf in jax.tree.leaves(term) if getattr(leaf, "ndim", 0) >= 2]
+    shape = f"  ({' × '.join(map(str, shapes[-1]))})" if shapes else ""
+    return f"{term.name}: {term.formula()} ≤ {bound}{shape}"

@@ -1,0 +1,59 @@
+"""Constants stated free of the data's scale."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbounds._classes.constraints import Constraint, Norm
+from jaxbounds._classes.linear_class import LinearClass, checked_class, is_round_ball
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.precision import same_floats
+
+
+def relative(F: LinearClass, radius: Numbers | None = None) -> LinearClass:
+    """Reads the constants of F as multiples of radius²·tr(A)/p, and returns the absolute class.
+
+    A is a constraint's matrix, so radius²·tr(A)/p is the mean of βᵀAβ on the sphere. A multiple
+    of 1 asks for no more than a random direction gives; fitted models often need 0.7 to 3.3.
+    Constraints on a length, such as must-links and half-spaces, take the root of this, row by
+    row. An indefinite A counts its eigenvalues by magnitude. Balls stay as they are.
+
+    Args:
+        F: A class whose constants are multiples.
+        radius: By default that of the first ℓ2 ball in F.
+
+    Examples:
+        >>> U = np.array([[300.0, 0.0], [0.0, 400.0]])
+        >>> print(jb.relative(jb.ball(2.0) & jb.energy(U, c=0.5)).constants.round())
+        [2.0e+00 2.5e+05]
+    """
+    F = checked_class(F, getattr(F, "dimension", None) or 1)
+    if radius is None:
+        radius = next((term.constant for term in F.terms if is_round_ball(term)), None)
+        if radius is None:
+            raise ValueError("F has no ℓ2 ball to take the radius from. Pass radius.")
+    F, length = same_floats((F, checks.scalar("radius", radius, checks.NOT_NEGATIVE)))
+    return LinearClass(tuple(_absolute(term, length, F.dimension) for term in F.terms))
+
+
+def _absolute(term: Constraint, radius: Array, p: int | None) -> Constraint:
+    if isinstance(term, Norm) and term.matrix is None:
+        return term
+    return term.with_constant(_absolute_constant(term, radius, p))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _absolute_constant(term: Constraint, radius: Array, p: int) -> Array:
+    typical = radius * term.size(p) / math.sqrt(p)
+    if term.is_squared:
+        constant = term.constant * typical**2
+    else:
+        off = term.constant == jnp.inf
+        multiple = jnp.where(off, 0, term.constant)
+        constant = jnp.sign(multiple) * safe.sqrt(jnp.abs(multiple)) * typical
+        constant = jnp.where(off, jnp.inf, constant)
+    return safe.nan_unless(term.is_valid(), constant)

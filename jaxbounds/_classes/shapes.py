@@ -1,0 +1,167 @@
+"""Classes stated directly on the coefficients β."""
+
+import math
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbounds._classes.constraints import Cones, Constraint, Halfspaces, Norm, Quadratic
+from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._numerics import checks, linalg, safe
+from jaxbounds._numerics.checks import FINITE, NOT_NEGATIVE, Numbers, Range
+from jaxbounds._numerics.precision import same_floats
+
+_FINITE_OR_ABSENT = Range(lambda x: x > -math.inf, "finite, or +∞ for no bound")
+# Matrices are often summed in float32, whatever type they arrive in.
+_MATRIX_ROUNDING = 16 * float(np.finfo(np.float32).eps)
+
+
+def single(term: Constraint) -> LinearClass:
+    """The class with this one term."""
+    if len(jax.tree.leaves(term)) > 1:
+        term = same_floats(term)
+    # Concrete leaves stay concrete inside a caller's `jit`, so errors can still name them.
+    with jax.ensure_compile_time_eval():
+        return LinearClass((jax.tree.map(jnp.asarray, term),))
+
+
+def row_constants(name: str, value: Numbers, rows: int, allowed: Range) -> Array:
+    """A checked constant: one for all rows, or one for each."""
+    constant = checks.floats(name, value, (0, 1))
+    if constant.shape not in ((), (rows,)):
+        raise ValueError(
+            f"{name} must be a scalar or have one entry for each of the {rows} constraints, "
+            f"got shape {constant.shape}."
+        )
+    return checks.within(name, constant, allowed)
+
+
+def _exponent(q: Any) -> float:
+    if checks.is_traced(q):
+        raise TypeError("q chooses the method, so it cannot be traced. Make it a static argument.")
+    if not isinstance(q, numbers.Real) and getattr(q, "shape", None) != ():
+        raise TypeError(f"q must be a number from 1 to math.inf, got {q!r}.")
+    if not float(q) >= 1:
+        raise ValueError(f"q must be from 1 to math.inf, got {q}. Below 1 it gives no norm.")
+    return float(q)
+
+
+def ball(radius: Numbers, q: float = 2) -> LinearClass:
+    """‖β‖_q ≤ radius, for q from 1 to ∞. It fits any number of features.
+
+    Examples:
+        >>> print(jb.ball(1.0, q=1).violation([1.0, 2.0]))
+        2.0
+    """
+    radius = checks.scalar("radius", radius, NOT_NEGATIVE)
+    return single(Norm(name="ball", matrix=None, constant=radius, q=_exponent(q)))
+
+
+def norm_constraint(M: Numbers, c: Numbers, q: float = 2) -> LinearClass:
+    """‖Mβ‖_q ≤ c, for M of shape (rows, p). At q = ∞, c may have one entry for each row."""
+    M, q = checks.matrix("M", M), _exponent(q)
+    if q == math.inf:
+        c = row_constants("c", c, len(M), NOT_NEGATIVE)
+    else:
+        c = checks.scalar("c", c, NOT_NEGATIVE)
+    return single(Norm(name="norm_constraint", matrix=M, constant=c, q=q))
+
+
+def ellipsoid(A: Numbers, c: Numbers = 1.0) -> LinearClass:
+    """βᵀAβ ≤ c, for a positive semidefinite A. Only its symmetric part matters.
+
+    If A = MᵀM, prefer `energy(M, c)`: forming A loses half of the digits, and the bounds get
+    looser to stay valid.
+    """
+    A, c = _symmetric(A), checks.scalar("c", c, NOT_NEGATIVE)
+    if checks.is_traced(A):
+        A = safe.nan_unless(_is_semidefinite(A), A)
+    else:
+        with jax.ensure_compile_time_eval():
+            semidefinite = bool(_is_semidefinite(A))
+        if not semidefinite:
+            raise ValueError(
+                "A must be positive semidefinite, got a smallest eigenvalue of "
+                f"{np.linalg.eigvalsh(np.asarray(A, float))[0]:.3g}. "
+                "Use quadratic(A, c) for an indefinite matrix."
+            )
+    return single(Quadratic(name="ellipsoid", matrix=A, constant=c, semidefinite=True))
+
+
+def quadratic(A: Numbers, c: Numbers = 1.0) -> LinearClass:
+    """βᵀAβ ≤ c, for any square A. Only its symmetric part matters.
+
+    The class is taken as not convex. With c ≤ 0, upper bounds leave the constraint out.
+    """
+    A, c = _symmetric(A), checks.scalar("c", c)
+    return single(Quadratic(name="quadratic", matrix=A, constant=c, semidefinite=False))
+
+
+def _symmetric(A: Numbers) -> Array:
+    A = checks.matrix("A", A)
+    if A.shape[0] != A.shape[1]:
+        raise ValueError(f"A must be square, got shape {A.shape}. For ‖Aβ‖² use energy(A, c).")
+    if not checks.is_traced(A):
+        A = np.asarray(A)
+    return A / 2 + A.T / 2
+
+
+@jax.jit
+def _is_semidefinite(A: Array) -> Array:
+    # Small diagonal entries may be rounding noise themselves, as in a projector.
+    diagonal = jnp.abs(jnp.diag(A))
+    scale = safe.divide(1.0, jnp.sqrt(diagonal + diagonal.max() / 8), 1.0)
+    shift = _MATRIX_ROUNDING * math.sqrt(len(A)) * jnp.eye(len(A), dtype=A.dtype)
+    return safe.all_finite(linalg.cholesky(A * scale * scale[:, None] + shift))
+
+
+def halfspaces(C: Numbers, d: Numbers) -> LinearClass:
+    """Cβ ≤ d, for C of shape (rows, p). d is a scalar or one value a row, of any sign.
+
+    The trace bound cannot see half-spaces. `rademacher_complexity` does.
+    """
+    C = checks.matrix("C", C)
+    d = row_constants("d", d, len(C), _FINITE_OR_ABSENT)
+    return single(Halfspaces(name="halfspaces", matrix=C, constant=d))
+
+
+def cone(M: Numbers, a: Numbers, d: Numbers) -> LinearClass:
+    """‖Mβ‖₂ ≤ aᵀβ + d, for M of shape (rows, p) and a of shape (p,)."""
+    M, a = checks.matrix("M", M), checks.finite("a", a, 1)
+    if a.shape != M.shape[1:]:
+        raise ValueError(f"a needs one entry for each of M's {M.shape[1]} columns, got {len(a)}.")
+    d = checks.scalar("d", d, FINITE)
+    return single(Cones(name="cone", matrix=M, slopes=a[None], constant=d))
+
+
+def coefficient_bounds(lower: Numbers, upper: Numbers) -> LinearClass:
+    """lower ≤ β ≤ upper, entry by entry. Use ±∞ for no bound and 0 for a known sign.
+
+    One of the two may be a scalar. The bounds are half-spaces, which the trace bound cannot see.
+
+    Examples:
+        >>> first_is_positive = jb.coefficient_bounds([0.0, -np.inf], np.inf)
+        >>> print(first_is_positive.violation([-2.0, -5.0]))
+        2.0
+    """
+    lower, upper = checks.floats("lower", lower, (0, 1)), checks.floats("upper", upper, (0, 1))
+    shapes = {lower.shape, upper.shape} - {()}
+    if len(shapes) != 1 or (0,) in shapes:
+        raise ValueError(
+            "lower and upper need one entry for each feature, "
+            f"got shapes {lower.shape} and {upper.shape}."
+        )
+    lower = checks.within("lower", lower, Range(lambda x: x < math.inf, "finite, or −∞ for none"))
+    lower, upper = same_floats((lower, checks.within("upper", upper, _FINITE_OR_ABSENT)))
+    (p,) = shapes.pop()
+    with jax.ensure_compile_time_eval():
+        lower, upper = jnp.broadcast_to(lower, p), jnp.broadcast_to(upper, p)
+        checks.within("upper − lower", upper - lower, Range(lambda x: x >= 0, "at least 0"))
+        d = safe.nan_unless((lower <= upper).all(), jnp.concatenate([upper, -lower]))
+    identity = np.eye(p, dtype=d.dtype)
+    C: Any = np.concatenate([identity, -identity])
+    return single(Halfspaces(name="coefficient_bounds", matrix=C, constant=d))

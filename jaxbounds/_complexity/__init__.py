@@ -1,0 +1,1 @@
+"""How rich a class is on a sample: trace, lower, Monte Carlo and covering bounds."""

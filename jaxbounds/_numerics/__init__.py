@@ -1,0 +1,1 @@
+"""Input checks, precision, safe norms, factorizations and special functions."""

@@ -1,0 +1,183 @@
+"""Input checks: a concrete bad value raises, and a traced one turns into NaN.
+
+Concrete values stay on the host until they reach compiled code, so they are still checked
+when the caller is inside its own `jit`.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from jaxbounds._numerics.safe import nan_unless
+
+# An array, a scalar, nested lists or a data frame. No narrower type covers the last two.
+Numbers = Any
+
+
+class Range(NamedTuple):
+    """The values that an argument may take, as a test and in words."""
+
+    holds: Callable[[Any], Any]
+    words: str
+
+
+FINITE = Range(lambda x: abs(x) < math.inf, "finite")
+NOT_NAN = Range(lambda x: x == x, "a number, not NaN")
+NOT_NEGATIVE = Range(lambda x: (x >= 0) & (x < math.inf), "finite and at least 0")
+POSITIVE = Range(lambda x: (x > 0) & (x < math.inf), "finite and above 0")
+PROBABILITY = Range(lambda x: (x >= 0) & (x <= 1), "between 0 and 1")
+OPEN_UNIT = Range(lambda x: (x > 0) & (x < 1), "strictly between 0 and 1")
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be looked at."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _as_array(name: str, value: Numbers) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    if isinstance(value, list | tuple) and is_traced(value):
+        return jnp.asarray(value)
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} must be dense, got a sparse matrix. Pass {name}.toarray().")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and value is not None:
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be a rectangular array of numbers, got a {type(value).__name__} that "
+            f"is not ({error}). Encode text and fill missing cells first."
+        ) from None
+    return array
+
+
+def floats(name: str, value: Numbers, ndim: int | tuple[int, ...] | None = None) -> Array:
+    """`value` as floats of at least 32 bits, with its type and its number of axes checked."""
+    if type(value) in (int, float) and jax.dtypes.canonicalize_dtype(float) == np.float64:
+        # A Python number stays weakly typed, so that it does not widen float32 data.
+        with jax.ensure_compile_time_eval():
+            array = jnp.asarray(float(value))
+    else:
+        array = _as_array(name, value)
+        if jnp.issubdtype(array.dtype, jnp.floating):
+            dtype = jax.dtypes.canonicalize_dtype(jnp.promote_types(array.dtype, np.float32))
+        elif jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool:
+            dtype = jax.dtypes.canonicalize_dtype(float)
+        else:
+            got = "None" if value is None else f"values of type {array.dtype}"
+            raise TypeError(f"{name} must hold real numbers, got {got}. Convert it to floats.")
+        if array.dtype != dtype:
+            with np.errstate(over="ignore"):
+                array = array.astype(dtype)
+    allowed = (ndim,) if isinstance(ndim, int) else ndim
+    if allowed is not None and array.ndim not in allowed:
+        kinds = " or ".join(("a scalar", "a vector", "a matrix", "3-D")[axes] for axes in allowed)
+        raise ValueError(f"{name} must be {kinds}, got shape {array.shape}. Reshape it.")
+    return cast(Array, array)
+
+
+def within(name: str, value: Array, allowed: Range, advice: str = "") -> Array:
+    """`value`, after checking every entry. Traced entries out of range become NaN."""
+    if is_traced(value):
+        return nan_unless(allowed.holds(value), value)
+    host = np.asarray(value)
+    good = np.asarray(allowed.holds(host))
+    if not good.all():
+        where = tuple(int(i) for i in np.argwhere(~good)[0])
+        place = f" at index {where[0] if len(where) == 1 else where}" if where else ""
+        raise ValueError(
+            f"{name} must be {allowed.words}, got {host[where]:g}{place}. {advice}".rstrip()
+        )
+    return value
+
+
+def scalar(name: str, value: Numbers, allowed: Range = FINITE, advice: str = "") -> Array:
+    """A checked float scalar."""
+    return within(name, floats(name, value, 0), allowed, advice)
+
+
+def finite(name: str, value: Numbers, ndim: int | tuple[int, ...] | None = None) -> Array:
+    """A checked float array. Compiled code tests a traced one itself, which saves a copy."""
+    array = floats(name, value, ndim)
+    if is_traced(array):
+        return array
+    return within(name, array, FINITE, "Drop or fill such entries first.")
+
+
+def matrix(name: str, value: Numbers) -> Array:
+    """A finite matrix with at least one row and one column."""
+    return _not_empty(name, finite(name, value, 2))
+
+
+def _not_empty(name: str, array: Array) -> Array:
+    if 0 in array.shape:
+        raise ValueError(f"{name} needs at least one row and one column, got shape {array.shape}.")
+    return array
+
+
+def sample(X: Numbers, mask: Numbers | None, name: str = "X") -> tuple[Array, Array | None]:
+    """A checked data matrix and its row mask. Rows that are masked out may hold anything."""
+    if mask is None:
+        return matrix(name, X), None
+    X = _not_empty(name, floats(name, X, 2))
+    return _masked(name, X, _as_array("mask", mask))
+
+
+def _masked(name: str, X: Array, mask: Array) -> tuple[Array, Array]:
+    if mask.shape != X.shape[:1]:
+        raise ValueError(
+            f"mask needs one entry for each of the {X.shape[0]} rows of {name}, "
+            f"got shape {mask.shape}."
+        )
+    if mask.dtype != bool:
+        raise TypeError(f"mask must be boolean, got {mask.dtype}. Pass mask.astype(bool).")
+    if not is_traced(mask):
+        if not np.asarray(mask).any():
+            raise ValueError(f"mask leaves no rows of {name}. At least one entry must be True.")
+        if not is_traced(X):
+            finite(name, np.where(np.asarray(mask)[:, None], np.asarray(X), 0))
+    return X, mask
+
+
+def index_pairs(name: str, value: Numbers, rows: int) -> Array:
+    """A (k, 2) integer array of row numbers. Traced ones are left to the caller's gather."""
+    pairs = _as_array(name, value)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.shape[0] == 0:
+        raise ValueError(
+            f"{name} must have shape (k, 2) with k ≥ 1, got {pairs.shape}. "
+            "Write one pair as [[i, j]]."
+        )
+    if not jnp.issubdtype(pairs.dtype, jnp.integer):
+        raise TypeError(f"{name} must hold integer row numbers, got {pairs.dtype}. Cast it to int.")
+    in_range = Range(lambda i: (i >= 0) & (i < rows), f"row numbers from 0 to {rows - 1}")
+    return pairs if is_traced(pairs) else within(name, pairs, in_range)
+
+
+def static_count(name: str, value: Any, least: int = 1) -> int:
+    """A Python integer that sets a shape, so it cannot be traced."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets a shape, so it cannot be traced. Make it a static argument.")
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, got {value!r}.")
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return operator.index(value)
+
+
+def random_key(key: Any) -> Array:
+    """One JAX random key, typed or raw."""
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not (shape == () if typed else dtype == np.uint32 and shape in ((2,), (4,))):
+        got = repr(key) if shape is None else f"{dtype} of shape {shape}"
+        raise TypeError(f"key must be one JAX random key, got {got}. Use jax.random.key(seed).")
+    return key

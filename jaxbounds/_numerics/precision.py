@@ -1,0 +1,63 @@
+"""Which floats a computation uses, and how far their rounding can move a result."""
+
+import math
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+Tree = TypeVar("Tree")
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision. A GPU or a TPU would otherwise drop bits of float32."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def gram(rows: Array) -> Array:
+    """`rows.T @ rows` at full precision."""
+    return jnp.einsum("ij,ik->jk", rows, rows, precision=jax.lax.Precision.HIGHEST)
+
+
+def eps(like: Any) -> float:
+    """The spacing of floats around 1, for the type of an array."""
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def tiny(like: Any) -> float:
+    """The smallest normal float, for the type of an array."""
+    return float(jnp.finfo(like.dtype).tiny)
+
+
+def sum_rounding(like: Any, terms: int) -> float:
+    """Allowance for the error of an inner product, relative to the ℓ2 norm of its terms.
+
+    Independent roundings grow like the root of their number. This is about eight standard
+    deviations; the worst case, which grows linearly, would make float32 useless.
+    """
+    return eps(like) * (1 + math.sqrt(terms) / 4)
+
+
+def same_floats(tree: Tree) -> Tree:
+    """Casts every float leaf to the widest type among them. Python numbers widen nothing.
+
+    The result is never weakly typed, so `1.0` and `np.float32(1)` share one compilation.
+    """
+
+    def is_float(leaf: Any) -> bool:
+        return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+    leaves = [leaf for leaf in jax.tree.leaves(tree) if is_float(leaf)]
+    dtype = jnp.promote_types(jnp.result_type(*leaves), np.float32)
+
+    def cast(leaf: Any) -> Any:
+        if not is_float(leaf) or (leaf.dtype == dtype and not getattr(leaf, "weak_type", False)):
+            return leaf
+        if isinstance(leaf, Tracer):
+            return jnp.asarray(leaf, dtype)
+        return np.asarray(leaf, dtype)
+
+    return jax.tree.map(cast, tree)

@@ -1,0 +1,71 @@
+"""Operations whose values and gradients stay meaningful at singular or bad input."""
+
+import functools
+import math
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Tree = TypeVar("Tree")
+
+
+def sqrt(x: Array) -> Array:
+    """The root of max(x, 0), with gradient 0 at 0. NaN stays NaN."""
+    flat = x <= 0
+    return jnp.where(flat, 0, jnp.sqrt(jnp.where(flat, 1, x)))
+
+
+def divide(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
+    """a / b, and `otherwise` where b is 0."""
+    zero = b == 0
+    return jnp.where(zero, otherwise, a / jnp.where(zero, 1, b))
+
+
+def norm(x: Array, q: float = 2.0, axis: int | None = None) -> Array:
+    """The ℓq norm of the entries, free of overflow and underflow, with gradient 0 at 0."""
+    size = jnp.abs(x)
+    if q == 1:
+        return size.sum(axis)
+    if q == math.inf:
+        return size.max(axis, initial=0)
+    largest = jax.lax.stop_gradient(size.max(axis, keepdims=True, initial=0))
+    unit = jnp.where((largest == 0) | (largest == jnp.inf), 1, largest)
+    if q == 2:
+        return sqrt(jnp.square(x / unit).sum(axis)) * unit.squeeze(axis)
+    total = ((size / unit) ** q).sum(axis)
+    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / q)) * unit.squeeze(axis)
+
+
+def dual_exponent(q: float) -> float:
+    """r with 1/q + 1/r = 1."""
+    return math.inf if q == 1 else 1.0 if q == math.inf else q / (q - 1)
+
+
+def all_finite(*trees: Any) -> Array:
+    """Whether every entry of every leaf is finite."""
+    leaves = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees))
+    return functools.reduce(jnp.logical_and, leaves, jnp.asarray(True))
+
+
+def nan_unless(valid: Array, tree: Tree) -> Tree:
+    """Where not `valid`, floats and their gradients become NaN, and flags False.
+
+    It multiplies: `where` would hand the bad element a gradient of 0.
+    """
+
+    def spoil(leaf: Array) -> Array:
+        if leaf.dtype == bool:
+            return leaf & valid
+        return leaf * jnp.where(valid, 1.0, jnp.nan)
+
+    return jax.tree.map(spoil, tree)
+
+
+def counted_rows(X: Array, mask: Array | None) -> tuple[Array, Array]:
+    """X with zeros in the rows that are masked out, and the number of the others."""
+    if mask is None:
+        return X, jnp.asarray(X.shape[0], X.dtype)
+    keep = mask.reshape(-1, *(1,) * (X.ndim - 1))
+    return jnp.where(keep, X, 0), mask.sum().astype(X.dtype)

@@ -1,0 +1,1 @@
+"""Convex optimization over a class: the best γ and the support function."""

@@ -1,0 +1,25 @@
+"""What every solver of the support function returns."""
+
+from dataclasses import dataclass
+
+import jax
+from jax import Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Bounds on h(v), the largest vᵀβ over a class. Each field has one entry for each v.
+
+    Attributes:
+        upper: At least h(v), wherever the solver stopped. The only field with a gradient.
+        lower: vᵀβ at `beta`, or −∞ if no point of the class was found.
+        beta: A point of the class, up to rounding.
+        converged: Whether the two met within the tolerance. If not, both still hold: allow
+            more steps, or use float64.
+    """
+
+    upper: Array
+    lower: Array
+    beta: Array
+    converged: Array

@@ -1,0 +1,88 @@
+"""The promises that every compiled public function keeps. `cases_*.py` list the family."""
+
+import importlib
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+CASES = [
+    case
+    for path in sorted(Path(__file__).parent.glob("cases_*.py"))
+    for case in importlib.import_module(f"tests.contract.{path.stem}").CASES
+]
+STEP = 1e-5
+
+pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+def arrays(case, dtype):
+    return {name: np.asarray(value, dtype) for name, value in case.arguments.items()}
+
+
+def of_dict(case):
+    return lambda arguments: case.function(**arguments)
+
+
+def test_gradients_under_jit_and_vmap_and_a_nan_that_stays_in_its_element(case, x64):
+    good = arrays(case, np.float64)
+    first = next(iter(case.arguments))
+    spoiled = good[first].copy()
+    spoiled.flat[0] = np.nan
+    rng = np.random.default_rng(0)
+    directions = {name: value * rng.normal(size=value.shape) for name, value in good.items()}
+    batch = [good, {**good, first: spoiled}] + [
+        {**good, name: good[name] + sign * STEP * direction}
+        for name, direction in directions.items()
+        for sign in (1, -1)
+    ]
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *batch)
+    values, gradients = jax.device_get(
+        jax.jit(jax.vmap(jax.value_and_grad(of_dict(case))))(stacked)
+    )
+
+    assert np.isnan(values[1])
+    assert np.isfinite(np.delete(values, 1)).all()
+    assert all(np.isfinite(np.delete(leaf, 1, axis=0)).all() for leaf in gradients.values())
+    if not case.differentiable:
+        assert all((leaf[0] == 0).all() for leaf in gradients.values())
+        return
+    assert any(np.isnan(leaf[1]).any() for leaf in gradients.values())
+    for i, (name, direction) in enumerate(directions.items()):
+        slope = (values[2 + 2 * i] - values[3 + 2 * i]) / (2 * STEP)
+        assert (gradients[name][0] * direction).sum() == pytest.approx(
+            slope, rel=case.tolerance, abs=case.tolerance * abs(values[0]) / 10
+        ), name
+
+
+def test_plain_calls_compile_once_and_name_a_nan(case, caplog):
+    good = arrays(case, np.float32)
+    value = case.function(**good)
+    assert value.dtype == np.float32
+    assert np.isfinite(value)
+    with jax.log_compiles():
+        case.function(**{name: np.asarray(x * np.float32(0.999)) for name, x in good.items()})
+    assert not [record for record in caplog.records if "ompil" in record.getMessage()]
+
+    first = next(iter(case.arguments))
+    with pytest.raises(ValueError, match=first):
+        case.function(**{**good, first: np.asarray(good[first] * np.nan)})
+
+
+def test_lowers_for_accelerators_in_full_float32(case, x64):
+    arguments = arrays(case, np.float32)
+    function = jax.jit(jax.value_and_grad(of_dict(case)))
+    text = jax.export.export(function, platforms=["cuda", "tpu"])(arguments).mlir_module()
+    assert "callback" not in text
+    # Python numbers appear as scalar constants that are narrowed at once.
+    arithmetic = [
+        line
+        for line in text.splitlines()
+        if "f64>" in line and re.search(r"stablehlo\.(?!constant|convert|broadcast|select)", line)
+    ]
+    assert not arithmetic
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert not [line for line in products if "HIGHEST, HIGHEST" not in line]
+    assert jax.eval_shape(lambda x: jax.jvp(of_dict(case), (x,), (x,))[1], arguments).shape == ()
