@@ -23,6 +23,7 @@ from jaxbounds._classes.shapes import (
     norm_constraint,
     quadratic,
 )
+from jaxbounds._complexity.covering.cap import log_cap_fraction
 from jaxbounds._solvers.result import Support
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "halfspaces",
     "knn_graph",
     "label_product",
+    "log_cap_fraction",
     "must_link",
     "norm_constraint",
     "poset",
