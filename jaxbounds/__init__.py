@@ -25,9 +25,13 @@ from jaxbounds._classes.shapes import (
 )
 from jaxbounds._complexity.covering.cap import log_cap_fraction
 from jaxbounds._solvers.result import Support
+from jaxbounds._study.features import FeatureMap
+from jaxbounds._study.preparation import Preparation, prepare
 
 __all__ = [
+    "FeatureMap",
     "LinearClass",
+    "Preparation",
     "Support",
     "ball",
     "bounded_labels",
@@ -43,6 +47,7 @@ __all__ = [
     "must_link",
     "norm_constraint",
     "poset",
+    "prepare",
     "quadratic",
     "relative",
     "robust_labels",

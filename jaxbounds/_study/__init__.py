@@ -1,0 +1,1 @@
+"""Whole runs on the host: feature maps, splits, `compare` and its report."""
