@@ -24,16 +24,30 @@ from jaxbounds._classes.shapes import (
     quadratic,
 )
 from jaxbounds._complexity.covering.cap import log_cap_fraction
+from jaxbounds._risk.certificate import Certificate, best_of
+from jaxbounds._risk.classical import (
+    hard_margin_bound,
+    realizable_vc_bound,
+    soft_margin_bound,
+    vc_bound,
+)
+from jaxbounds._risk.holdout import holdout_bound, holdout_loss_bound
+from jaxbounds._risk.kl import kl_inverse
+from jaxbounds._risk.losses import absolute_loss, ramp_loss, squared_loss
+from jaxbounds._risk.pac_bayes import pac_bayes
 from jaxbounds._solvers.result import Support
 from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation, prepare
 
 __all__ = [
+    "Certificate",
     "FeatureMap",
     "LinearClass",
     "Preparation",
     "Support",
+    "absolute_loss",
     "ball",
+    "best_of",
     "bounded_labels",
     "coefficient_bounds",
     "cone",
@@ -41,16 +55,26 @@ __all__ = [
     "energy",
     "graph_smoothness",
     "halfspaces",
+    "hard_margin_bound",
+    "holdout_bound",
+    "holdout_loss_bound",
+    "kl_inverse",
     "knn_graph",
     "label_product",
     "log_cap_fraction",
     "must_link",
     "norm_constraint",
+    "pac_bayes",
     "poset",
     "prepare",
     "quadratic",
+    "ramp_loss",
+    "realizable_vc_bound",
     "relative",
     "robust_labels",
     "smoothness",
+    "soft_margin_bound",
     "sparse_labels",
+    "squared_loss",
+    "vc_bound",
 ]

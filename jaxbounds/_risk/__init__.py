@@ -1,0 +1,1 @@
+"""From a complexity and a loss to a certificate."""

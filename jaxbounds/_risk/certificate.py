@@ -1,0 +1,184 @@
+"""What a risk bound returns, how it prints, and the best of several."""
+
+import dataclasses
+import decimal
+import html
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.precision import eps, same_floats
+from jaxbounds._risk import inputs
+
+ERROR_RATE = "the error rate"
+FRESH_FEATURES = "the features never saw these rows (a network trained on them did)"
+RANDOM_ROWS = "the rows are independent draws from the distribution of future data"
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """With probability 1 − `delta` over the sample, the true risk is at most `risk`.
+
+    It is a pytree, so it passes through `jit` and `vmap`. Print it to read what it assumes.
+
+    Attributes:
+        risk: The bound: the sum of the next three, rounded up.
+        empirical: The loss on the sample.
+        complexity: What the size of the class adds.
+        confidence: What `delta` adds, with the payment for tuned constants.
+        delta: The probability that the bound fails.
+        method: The bound's name.
+        randomized: Whether it is about a classifier that draws a new β for each prediction.
+        assumptions: What has to be true, in words. The library cannot check these.
+        quantity: What is bounded, in words.
+        unused: The constraints that the bound could not use.
+        ceiling: The largest value of the loss.
+    """
+
+    risk: Array
+    empirical: Array
+    complexity: Array
+    confidence: Array
+    delta: Array
+    method: str = field(metadata=_STATIC)
+    randomized: bool = field(metadata=_STATIC)
+    assumptions: tuple[str, ...] = field(metadata=_STATIC)
+    quantity: str = field(default=ERROR_RATE, metadata=_STATIC)
+    unused: tuple[str, ...] = field(default=(), metadata=_STATIC)
+    ceiling: Array | float = 1.0
+
+    @property
+    def vacuous(self) -> Array:
+        """Whether the bound says nothing: it is NaN, or at least the loss's largest value."""
+        return jnp.logical_not(self.risk < self.ceiling)
+
+    def __repr__(self) -> str:
+        headline, rows = self._summary()
+        return "\n".join([headline, *(f"  {name:9}{text}" for name, text in rows)])
+
+    def _repr_html_(self) -> str:
+        headline, rows = self._summary()
+        left = 'style="text-align: left"'
+        body = "".join(
+            f"<tr><th {left}>{name}</th><td {left}>{html.escape(text)}</td></tr>"
+            for name, text in rows
+        )
+        return f'<table><tr><th colspan="2" {left}>{html.escape(headline)}</th></tr>{body}</table>'
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        subject = self.quantity + (" of the randomized classifier" if self.randomized else "")
+        headline = (
+            f"With probability 1 − δ, {subject} is at most {_figure(self.risk, up=True)} "
+            f"(δ = {_figure(self.delta)})."
+        )
+        parts = " + ".join(
+            f"{name} {_figure(getattr(self, name))}"
+            for name in ("empirical", "complexity", "confidence")
+        )
+        rows = [*self._warnings(), ("method", self.method), ("parts", parts)]
+        if self.unused:
+            rows.append(("not used", ", ".join(self.unused)))
+        rows += [("" if i else "assumes", text) for i, text in enumerate(self.assumptions)]
+        return headline, rows
+
+    def _warnings(self) -> list[tuple[str, str]]:
+        if not (_is_number(self.risk) and _is_number(self.ceiling)):
+            return []
+        risk = np.asarray(self.risk)
+        cases = [
+            ("invalid", np.isnan(risk), "an input was NaN or out of range"),
+            ("vacuous", risk >= self.ceiling, f"the loss never exceeds {_figure(self.ceiling)}"),
+        ]
+        return [
+            (name, f"{hit.sum()} of {hit.size}: {text}" if hit.ndim else text)
+            for name, hit, text in cases
+            if hit.any()
+        ]
+
+
+def _is_number(leaf: Any) -> bool:
+    # Under `vmap` or `tree.map` a leaf can be any object.
+    kinds = jax.Array | np.ndarray | np.generic | float | int
+    return isinstance(leaf, kinds) and not checks.is_traced(leaf) and np.size(leaf) > 0
+
+
+def _figure(leaf: Any, up: bool = False) -> str:
+    """Four digits of a number, or of both ends of a batch. People quote a risk, so it goes up."""
+    if not _is_number(leaf):
+        return "(traced)"
+    digits = decimal.Context(4, decimal.ROUND_CEILING if up else decimal.ROUND_HALF_EVEN)
+    ends = (end.reduce(np.asarray(leaf, float), axis=None) for end in (np.fmin, np.fmax))
+    return " to ".join(dict.fromkeys(f"{float(digits.create_decimal(end)):g}" for end in ends))
+
+
+def round_up(risk: Array) -> Array:
+    """Above the exact value of a formula of a few dozen well-conditioned operations."""
+    return risk + jnp.abs(risk) * (32 * eps(risk))
+
+
+def rate(bound: Array, *arguments: Any) -> Array:
+    """A bound on a probability: rounded up, at most 1, and NaN if an argument is not finite."""
+    return safe.nan_unless(safe.all_finite(arguments), jnp.minimum(round_up(bound), 1))
+
+
+def best_of(certificates: Iterable[Certificate]) -> Certificate:
+    """The smallest of several certificates, which holds at the sum of their δ.
+
+    Split δ beforehand: for 0.05 in all, make each of five at 0.01. If they are about different
+    models, the result is about the one with the smallest risk. One NaN makes it NaN.
+
+    Examples:
+        >>> X, y = np.array([[1.0], [-1.0]] * 100), np.array([1, -1] * 100)
+        >>> best = jb.best_of(jb.pac_bayes(X, y, [3.0], v, delta=0.025) for v in (1.0, 100.0))
+        >>> print(f"{best.risk:.3f} {best.delta:.3f}")
+        0.062 0.050
+    """
+    several = tuple(certificates)
+    if not several or not all(isinstance(one, Certificate) for one in several):
+        got = [type(one).__name__ for one in several]
+        raise TypeError(f"certificates must be one or more of Certificate, got {got}.")
+    if len({(one.quantity, one.randomized) for one in several}) > 1:
+        raise ValueError(
+            "certificates must all bound the same thing, got "
+            f"{[(one.quantity, f'randomized={one.randomized}') for one in several]}. "
+            "Compare each kind by itself."
+        )
+    deltas = [one.delta for one in several]
+    if not checks.is_traced(deltas):
+        total = np.max(sum(np.asarray(delta) for delta in deltas))
+        message = "The certificates' delta must add up to less than 1, got {:g}. Split one δ."
+        inputs.require(lambda total: not total >= 1, message, total)
+    return _best_of(same_floats(several))
+
+
+@jax.jit
+def _best_of(several: tuple[Certificate, ...]) -> Certificate:
+    def stacked(name: str) -> Array:
+        return jnp.stack(jnp.broadcast_arrays(*(getattr(one, name) for one in several)))
+
+    def merged(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text for one in several for text in getattr(one, name)))
+
+    risks, delta = stacked("risk"), stacked("delta").sum(0)
+    valid, winner = ~jnp.isnan(risks).any(0) & (delta < 1), risks.argmin(0)
+    chosen = {
+        name: jnp.choose(winner, list(stacked(name)), mode="clip")
+        for name in ("risk", "empirical", "complexity", "confidence", "ceiling")
+    }
+    return dataclasses.replace(
+        several[0],
+        **safe.nan_unless(valid, chosen),
+        delta=delta,
+        method=f"best of {len(several)}: " + "; ".join(dict.fromkeys(c.method for c in several)),
+        assumptions=(*merged("assumptions"), "δ was split among the methods beforehand"),
+        unused=merged("unused"),
+    )

@@ -1,0 +1,44 @@
+"""The checks that all risk bounds share."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxbounds._numerics import checks
+from jaxbounds._numerics.checks import Numbers, Range
+
+_COUNT = Range(lambda x: (x >= 0) & (x < math.inf) & (x.round() == x), "a whole number from 0")
+_SIZE = Range(lambda x: _COUNT.holds(x) & (x > 0), "a whole number from 1")
+
+
+def failure_probability(delta: Numbers) -> Array:
+    return checks.scalar("delta", delta, checks.OPEN_UNIT, "For 95% confidence pass 0.05.")
+
+
+def sample_size(n: Numbers, name: str = "n") -> Array:
+    return checks.scalar(name, n, _SIZE)
+
+
+def count(name: str, value: Numbers) -> Array:
+    return checks.scalar(name, value, _COUNT, "Pass a count, not a rate.")
+
+
+def require(holds: Callable[..., Any], message: str, *values: Array) -> None:
+    """Raises unless concrete scalars agree. Compiled code has to test traced ones itself."""
+    if not checks.is_traced(values):
+        numbers = [np.asarray(value).item() for value in values]
+        if not holds(*numbers):
+            raise ValueError(message.format(*numbers))
+
+
+def coefficients(name: str, value: Numbers, p: int, ndim: int | tuple[int, ...] = 1) -> Array:
+    """Finite coefficients, one row for each of X's p columns."""
+    value = checks.finite(name, value, ndim)
+    if len(value) != p:
+        raise ValueError(
+            f"{name} needs one entry for each of X's {p} columns, got shape {value.shape}."
+        )
+    return value
