@@ -23,7 +23,22 @@ from jaxbounds._classes.shapes import (
     norm_constraint,
     quadratic,
 )
+from jaxbounds._complexity.comparison import (
+    gaussian_from_rademacher,
+    paper_lower_bound,
+    paper_variance_bound,
+    rademacher_from_gaussian,
+)
 from jaxbounds._complexity.covering.cap import log_cap_fraction
+from jaxbounds._complexity.estimate import Estimate
+from jaxbounds._complexity.lower import lower_bound
+from jaxbounds._complexity.monte_carlo import gaussian_complexity, rademacher_complexity
+from jaxbounds._complexity.trace import (
+    enclosing_ellipsoid,
+    optimal_gamma,
+    trace_bound,
+    trace_objective,
+)
 from jaxbounds._risk.certificate import Certificate, best_of
 from jaxbounds._risk.classical import (
     hard_margin_bound,
@@ -36,11 +51,13 @@ from jaxbounds._risk.kl import kl_inverse
 from jaxbounds._risk.losses import absolute_loss, ramp_loss, squared_loss
 from jaxbounds._risk.pac_bayes import pac_bayes
 from jaxbounds._solvers.result import Support
+from jaxbounds._solvers.support import support
 from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation, prepare
 
 __all__ = [
     "Certificate",
+    "Estimate",
     "FeatureMap",
     "LinearClass",
     "Preparation",
@@ -52,7 +69,10 @@ __all__ = [
     "coefficient_bounds",
     "cone",
     "ellipsoid",
+    "enclosing_ellipsoid",
     "energy",
+    "gaussian_complexity",
+    "gaussian_from_rademacher",
     "graph_smoothness",
     "halfspaces",
     "hard_margin_bound",
@@ -62,12 +82,18 @@ __all__ = [
     "knn_graph",
     "label_product",
     "log_cap_fraction",
+    "lower_bound",
     "must_link",
     "norm_constraint",
+    "optimal_gamma",
     "pac_bayes",
+    "paper_lower_bound",
+    "paper_variance_bound",
     "poset",
     "prepare",
     "quadratic",
+    "rademacher_complexity",
+    "rademacher_from_gaussian",
     "ramp_loss",
     "realizable_vc_bound",
     "relative",
@@ -76,5 +102,8 @@ __all__ = [
     "soft_margin_bound",
     "sparse_labels",
     "squared_loss",
+    "support",
+    "trace_bound",
+    "trace_objective",
     "vc_bound",
 ]

@@ -11,15 +11,17 @@ from jax.core import Tracer
 
 Tree = TypeVar("Tree")
 
+HIGHEST = jax.lax.Precision.HIGHEST
+
 
 def dot(a: Array, b: Array) -> Array:
     """`a @ b` at full precision. A GPU or a TPU would otherwise drop bits of float32."""
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+    return jnp.matmul(a, b, precision=HIGHEST)
 
 
 def gram(rows: Array) -> Array:
     """`rows.T @ rows` at full precision."""
-    return jnp.einsum("ij,ik->jk", rows, rows, precision=jax.lax.Precision.HIGHEST)
+    return jnp.einsum("ij,ik->jk", rows, rows, precision=HIGHEST)
 
 
 def eps(like: Any) -> float:
@@ -39,6 +41,14 @@ def sum_rounding(like: Any, terms: int) -> float:
     deviations; the worst case, which grows linearly, would make float32 useless.
     """
     return eps(like) * (1 + math.sqrt(terms) / 4)
+
+
+def gram_rounding(like: Any, rows: int, p: int) -> float:
+    """Allowance for the error of a p × p Gram matrix, as a multiple of its own diagonal.
+
+    Long products are summed in blocks, so the error stops growing with the rows.
+    """
+    return eps(like) * (2 + math.sqrt(min(rows, 4096)) / 8) * math.sqrt(p)
 
 
 def same_floats(tree: Tree) -> Tree:

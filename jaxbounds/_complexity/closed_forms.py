@@ -1,0 +1,48 @@
+"""The sure bounds that a Monte Carlo interval needs, from one factorization."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbounds._classes.ellipsoids import is_ellipsoidal, outer_ellipsoids
+from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._complexity.lower import lower_roots
+from jaxbounds._numerics import linalg, safe
+from jaxbounds._numerics.precision import dot, gram, gram_rounding
+from jaxbounds._solvers.subspace import find_subspace
+from jaxbounds._solvers.trace import TraceSolution, solve_trace
+
+
+class ClosedForms(NamedTuple):
+    """lower ≤ complexity ≤ upper, and a draw's Lipschitz constant in σ: ‖Xβ‖₂/n ≤ lipschitz.
+
+    The square of `upper` also bounds Σ_i sup f(x_i)²/n².
+    """
+
+    lower: Array
+    upper: Array
+    lipschitz: Array
+
+
+def closed_forms(X: Array, n: Array, F: LinearClass, gaussian: bool = False) -> ClosedForms:
+    """For X whose rows beyond the n that count are 0. All three are constants to `grad`."""
+    X, F = jax.lax.stop_gradient((X, F))
+    E = outer_ellipsoids(F, X.shape[1])
+    if E.count == 0:
+        unknown = jnp.asarray(jnp.inf, X.dtype)
+        return ClosedForms(lower_roots(X, F, gaussian).best / n, unknown, unknown)
+    solution = solve_trace(X, E, None, find_subspace(E, also=X))
+    lower = lower_roots(X, F, gaussian, solution if is_ellipsoidal(F) else None).best
+    return ClosedForms(lower / n, solution.root / n, largest_norm(X, solution) / n)
+
+
+def largest_norm(X: Array, solution: TraceSolution) -> Array:
+    """‖X A_γ^(−1/2)‖_op from above. A subspace in `solution` must contain the rows of X."""
+    Y = dot(solution.subspace.reduce(X), solution.basis)
+    length = safe.norm(Y)
+    top = linalg.eigh(gram(safe.divide(Y, length)))[0][-1]
+    top = safe.sqrt(top * (1 + 2 * gram_rounding(X, *Y.shape)))
+    # What the trace allows for rounding covers any one direction.
+    return jnp.minimum(length * top + (solution.root - length), solution.root)

@@ -1,0 +1,63 @@
+"""Random sums Xᵀσ, in bounded memory.
+
+Entry i of draw t depends on the key, t, i and the number of draws alone: not on the type of
+float, the device, or rows of padding after the sample.
+"""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._numerics.precision import HIGHEST
+
+Kind = Literal["rademacher", "gaussian"]
+
+# One tile of σ has its own key. Changing these sizes changes every user's draws.
+_TILE_DRAWS = 512
+_TILE_ROWS = 2048
+
+
+def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
+    """σᵀX for `draws` vectors σ of signs or of standard normals, (draws, p)."""
+    tiles = -(-draws // _TILE_DRAWS)
+    width = 32 * -(-draws // (32 * tiles))
+    whole = len(X) // _TILE_ROWS
+
+    # The backward pass draws σ again rather than keep it.
+    @jax.checkpoint
+    def product(key: Array, index: Array | int, rows: Array) -> Array:
+        sigma = _tile(jax.random.fold_in(key, index), len(rows), width, kind).astype(X.dtype)
+        return jnp.einsum("it,ij->tj", sigma, rows, precision=HIGHEST)
+
+    def over_rows(tile: Array) -> Array:
+        tile_key = jax.random.fold_in(key, tile)
+        total = product(tile_key, whole, X[whole * _TILE_ROWS :])
+        if not whole:
+            return total
+
+        def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + product(tile_key, *block), None
+
+        blocks = X[: whole * _TILE_ROWS].reshape(whole, _TILE_ROWS, -1)
+        return lax.scan(add, total, (jnp.arange(whole, dtype=jnp.uint32), blocks))[0]
+
+    sums = lax.map(over_rows, jnp.arange(tiles, dtype=jnp.uint32))
+    return sums.reshape(-1, X.shape[1])[:draws]
+
+
+def _tile(key: Array, rows: int, width: int, kind: Kind) -> Array:
+    if kind == "gaussian":
+        return jax.random.normal(key, (rows, width), jnp.float32)
+    words = jax.random.bits(key, (rows, width // 32, 1), jnp.uint32)
+    negative = (words >> jnp.arange(32, dtype=jnp.uint32)) & 1 == 1
+    return jnp.where(negative, jnp.float32(-1), jnp.float32(1)).reshape(rows, width)
+
+
+def counted_rows_first(X: Array, mask: Array | None) -> tuple[Array, Array]:
+    """The rows that count, then zeros, and their number. The draws then equal those of X[mask]."""
+    if mask is None:
+        return X, jnp.asarray(len(X), X.dtype)
+    order = jnp.argsort(~mask, stable=True)
+    return jnp.where(mask[order, None], X[order], 0), mask.sum().astype(X.dtype)

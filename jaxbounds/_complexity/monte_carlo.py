@@ -1,0 +1,133 @@
+"""The Rademacher and Gaussian complexities themselves, estimated from random draws."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid
+from jaxbounds._complexity.closed_forms import closed_forms
+from jaxbounds._complexity.draws import Kind, counted_rows_first, signed_sums
+from jaxbounds._complexity.estimate import Estimate, estimate
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._solvers.support import (
+    MAX_STEPS,
+    TOLERANCE,
+    refuse_empty,
+    solve_support,
+    solver_options,
+)
+
+# Draws beyond this come in further rounds, so that memory does not grow with their number.
+_ROUND_DRAWS = 32_768
+
+
+def rademacher_complexity(
+    key: Array,
+    X: Numbers,
+    F: LinearClass,
+    *,
+    draws: int = 1024,
+    delta: Numbers = 0.05,
+    mask: Numbers | None = None,
+    tol: Numbers = TOLERANCE,
+    max_steps: int = MAX_STEPS,
+) -> Estimate:
+    """The mean of sup over F of Σ σ_i βᵀx_i / n, over random signs σ.
+
+    It sees every constraint, half-spaces and cones too. The interval comes from concentration
+    inequalities, so it holds at any number of draws that was fixed beforehand. Draw afresh
+    after tuning F. An empty class raises, or gives NaN when traced.
+
+    Args:
+        key: A JAX random key.
+        X: The sample, (n, p).
+        F: The class. The interval's upper end is finite only if its ellipsoids bound it.
+        draws: How many σ to draw.
+        delta: The probability that the interval misses.
+        mask: Rows where it is False do not count, whatever they hold.
+        tol: The mean gap between the draws' upper and lower values that counts as converged.
+        max_steps: The limit on interior-point steps. The interval holds wherever it stops.
+
+    Examples:
+        >>> result = jb.rademacher_complexity(jax.random.key(0), [[1.0], [1.0]], jb.ball(1.0))
+        >>> print(result.lower <= 0.5 <= result.upper)
+        True
+    """
+    return _complexity("rademacher", key, X, F, draws, delta, mask, tol, max_steps)
+
+
+def gaussian_complexity(
+    key: Array,
+    X: Numbers,
+    F: LinearClass,
+    *,
+    draws: int = 1024,
+    delta: Numbers = 0.05,
+    mask: Numbers | None = None,
+    tol: Numbers = TOLERANCE,
+    max_steps: int = MAX_STEPS,
+) -> Estimate:
+    """As `rademacher_complexity`, with standard normal σ.
+
+    Examples:
+        >>> result = jb.gaussian_complexity(jax.random.key(0), [[1.0]], jb.ball(1.0))
+        >>> print(result.lower <= np.sqrt(2 / np.pi) <= result.upper)
+        True
+    """
+    return _complexity("gaussian", key, X, F, draws, delta, mask, tol, max_steps)
+
+
+def _complexity(
+    kind: Kind,
+    key: Array,
+    X: Numbers,
+    F: LinearClass,
+    draws: int,
+    delta: Numbers,
+    mask: Numbers | None,
+    tol: Numbers,
+    max_steps: int,
+) -> Estimate:
+    key, draws = checks.random_key(key), checks.static_count("draws", draws)
+    X, F, mask = checked_sample(X, F, mask)
+    delta = checks.scalar("delta", delta, checks.OPEN_UNIT).astype(X.dtype)
+    result, empty = _sample(kind, draws, key, X, F, mask, delta, *solver_options(tol, max_steps, X))
+    refuse_empty(empty)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sample(
+    kind: Kind,
+    draws: int,
+    key: Array,
+    X: Array,
+    F: LinearClass,
+    mask: Array | None,
+    delta: Array,
+    tol: Array,
+    max_steps: Array,
+) -> tuple[Estimate, Array]:
+    X, n = counted_rows_first(X, mask)
+    rounds = -(-draws // _ROUND_DRAWS)
+
+    def one_round(key: Array) -> tuple[Array, Array, Array, Array]:
+        V = signed_sums(key, X, -(-draws // rounds), kind)
+        result, empty = solve_support(F, V, tol, max_steps, on_average=True)
+        return result.upper / n, result.lower / n, result.converged, empty
+
+    if rounds == 1:
+        upper, lower, converged, empty = one_round(key)
+    else:
+        results = lax.map(jax.checkpoint(one_round), jax.random.split(key, rounds))
+        upper, lower, converged, empty = (field.ravel()[:draws] for field in results)
+    gap, size = (upper - lower).mean(), jnp.abs(upper).mean()
+    converged = converged.all() | ((gap <= tol * size) & (size < jnp.inf))
+    result = estimate(
+        upper, lower, converged, closed_forms(X, n, F, kind == "gaussian"), delta, kind
+    )
+    valid = is_valid(F) & safe.all_finite(X, delta, tol) & (n > 0) & ~empty.any()
+    return safe.nan_unless(valid, result), empty.any()

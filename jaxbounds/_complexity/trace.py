@@ -1,0 +1,158 @@
+"""The trace bound: the complexity of one ellipsoid A_γ = Σ γ_k A_k around the class."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbounds._classes.ellipsoids import count_weights, outer_ellipsoids
+from jaxbounds._classes.linear_class import LinearClass, checked_class, checked_sample, is_valid
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.precision import same_floats
+from jaxbounds._solvers.frame import whiten
+from jaxbounds._solvers.trace import trace_root
+
+
+def trace_bound(
+    X: Numbers, F: LinearClass, gamma: Numbers | None = None, *, mask: Numbers | None = None
+) -> Array:
+    """sqrt(tr(X A_γ⁻¹ Xᵀ))/n, an upper bound on the Rademacher and the Gaussian complexity.
+
+    It holds for every γ, so choosing γ on the sample costs nothing. It is +∞ where A_γ is not
+    positive definite. Half-spaces and cones are left out, and other norms enter through an
+    ellipsoid around them. Rounding is added, never dropped.
+
+    Args:
+        X: The sample, (n, p).
+        F: The class.
+        gamma: Weights that are not negative; they are divided by their sum. They follow the
+            order of `&`: one for each row of a per-pair, per-row or ℓ∞ constraint, none for
+            half-spaces and cones, one for anything else. For two weights a scalar is the first.
+            None takes the best.
+        mask: Rows where it is False do not count, whatever they hold.
+
+    Examples:
+        >>> X = np.array([[3.0, 0.0], [0.0, 4.0]])
+        >>> F = jb.ball(1.0) & jb.energy([[0.0, 10.0]], c=1.0)
+        >>> print(f"{jb.trace_bound(X, F, 1.0):.2f} {jb.trace_bound(X, F):.2f}")
+        2.50 1.69
+    """
+    return _bound(*checked_with_gamma(X, F, gamma, mask))
+
+
+def trace_objective(
+    X: Numbers, F: LinearClass, gamma: Numbers, *, mask: Numbers | None = None
+) -> Array:
+    """tr(X A_γ⁻¹ Xᵀ), which is convex in γ. The arguments are those of `trace_bound`.
+
+    Examples:
+        >>> print(f"{jb.trace_objective([[3.0, 4.0]], jb.ball(2.0), [1.0]):.1f}")
+        100.0
+    """
+    return _objective(*checked_with_gamma(X, F, gamma, mask))
+
+
+def optimal_gamma(X: Numbers, F: LinearClass, *, mask: Numbers | None = None) -> Array:
+    """The γ that makes `trace_bound` smallest, of shape (K,). It is a constant to `grad`.
+
+    With two weights, an optimum at an end is returned exactly if A_γ is definite there.
+
+    Examples:
+        >>> print(jb.optimal_gamma([[1.0, 2.0]], jb.ball(1.0) & jb.ball(2.0)))
+        [1. 0.]
+    """
+    return _optimal_gamma(*checked_sample(X, F, mask))
+
+
+def enclosing_ellipsoid(F: LinearClass, gamma: Numbers, dimension: int | None = None) -> Array:
+    """The p × p matrix A_γ. Every β in the class has βᵀA_γβ ≤ 1.
+
+    A constant of 0 is raised to the least that the floats resolve.
+
+    Args:
+        F: The class.
+        gamma: As for `trace_bound`.
+        dimension: p, needed only if F is made of balls alone.
+
+    Examples:
+        >>> print(jb.enclosing_ellipsoid(jb.ball(1.0) & jb.energy([[2.0, 0.0]], 1.0), 0.5))
+        [[2.5 0. ]
+         [0.  0.5]]
+    """
+    if dimension is None:
+        dimension = getattr(F, "dimension", 1)
+        if dimension is None:
+            raise ValueError("F has only balls, which fit any number of features. Pass dimension.")
+    p = checks.static_count("dimension", dimension)
+    F = checked_class(F, p, "dimension")
+    return _matrix(*same_floats((F, checked_gamma(gamma, F, p))), p)
+
+
+def checked_gamma(gamma: Numbers, F: LinearClass, p: int) -> Array:
+    """γ, checked against the class. `on_simplex` finishes it in compiled code."""
+    count, gamma = count_weights(F, p), checks.floats("gamma", gamma, (0, 1))
+    if gamma.shape != (count,) and not (gamma.ndim == 0 and count in (1, 2)):
+        raise ValueError(
+            f"gamma needs one weight for each of the class's {count} ellipsoids, got shape "
+            f"{gamma.shape}. optimal_gamma(X, F) has the right shape."
+        )
+    if gamma.ndim == 0 and count == 2:
+        return checks.within("gamma", gamma, checks.PROBABILITY)
+    if count and not checks.is_traced(gamma) and not np.asarray(gamma).any():
+        raise ValueError("gamma must have a positive weight, got all zeros.")
+    return checks.within("gamma", gamma, checks.NOT_NEGATIVE)
+
+
+def checked_with_gamma(
+    X: Numbers, F: LinearClass, gamma: Numbers | None, mask: Numbers | None
+) -> tuple[Array, LinearClass, Array | None, Array | None]:
+    X, F, mask = checked_sample(X, F, mask)
+    return same_floats((X, F, None if gamma is None else checked_gamma(gamma, F, X.shape[1]), mask))
+
+
+def on_simplex(gamma: Array, count: int) -> Array:
+    if gamma.ndim == 0 and count == 2:
+        return jnp.stack([gamma, 1 - gamma])
+    return jnp.atleast_1d(gamma / gamma.sum())
+
+
+def _root(
+    X: Array, F: LinearClass, gamma: Array | None, mask: Array | None
+) -> tuple[Array, Array, Array]:
+    X, n = safe.counted_rows(X, mask)
+    E = outer_ellipsoids(F, X.shape[1])
+    gamma = None if gamma is None else on_simplex(gamma, E.count)
+    valid = is_valid(F) & safe.all_finite(X, gamma) & (n > 0)
+    return *safe.nan_unless(valid, trace_root(X, E, gamma)), n
+
+
+@jax.jit
+def _bound(X: Array, F: LinearClass, gamma: Array | None, mask: Array | None) -> Array:
+    root, _, n = _root(X, F, gamma, mask)
+    return root / n
+
+
+@jax.jit
+def _objective(X: Array, F: LinearClass, gamma: Array | None, mask: Array | None) -> Array:
+    root = _root(X, F, gamma, mask)[0]
+    return jnp.where(root == jnp.inf, jnp.inf, jnp.where(root == jnp.inf, 0, root) ** 2)
+
+
+@jax.jit
+def _optimal_gamma(X: Array, F: LinearClass, mask: Array | None) -> Array:
+    return _root(*jax.lax.stop_gradient((X, F)), None, mask)[1]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _matrix(F: LinearClass, gamma: Array, p: int) -> Array:
+    E = outer_ellipsoids(F, p)
+    gamma = on_simplex(gamma, E.count)
+    if E.count == 0:
+        return safe.nan_unless(is_valid(F), jnp.zeros((p, p), gamma.dtype))
+    raised = whiten(*jax.lax.stop_gradient((E, gamma))).radii
+    E = E.with_radii(jnp.where(E.radii == 0, raised, E.radii))
+    matrix = E.in_basis(jnp.ones((), gamma.dtype)).combine(gamma)
+    return safe.nan_unless(is_valid(F) & safe.all_finite(gamma), matrix)

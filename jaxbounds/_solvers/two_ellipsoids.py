@@ -1,0 +1,129 @@
+"""The exact support function of one or two ellipsoids: one factorization, then O(p) a step."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._classes.ellipsoids import Ellipsoids
+from jaxbounds._numerics import safe
+from jaxbounds._numerics.chunks import map_in_chunks
+from jaxbounds._numerics.envelope import optimal_value
+from jaxbounds._numerics.precision import dot, eps, sum_rounding
+from jaxbounds._solvers.frame import Frame, whiten
+from jaxbounds._solvers.pencil import Diagonals, Pencil, diagonalize, outer_pencil
+from jaxbounds._solvers.simplex import definite_weights
+from jaxbounds._solvers.subspace import Subspace, find_subspace
+from jaxbounds._solvers.trace import with_used_radii
+
+
+class _Draws(NamedTuple):
+    upper: Array
+    lower: Array
+    beta: Array
+    rounding: Array
+    optimum: Array  # In z. It solves the outer problem, so it gives the gradient of `upper`.
+    multipliers: Array
+
+
+class _Solution(NamedTuple):
+    draws: _Draws
+    basis: Array
+    radii: Array
+    subspace: Subspace
+
+
+def two_ellipsoid_support(E: Ellipsoids, V: Array) -> tuple[Array, Array, Array, Array]:
+    """For each row of V: an upper value, a lower one, its β, and the gap that rounding leaves."""
+    upper, solution = optimal_value(_solve, _lagrangian, (E, V))
+    return upper, solution.draws.lower, solution.draws.beta, solution.draws.rounding
+
+
+def _solve(problem: tuple[Ellipsoids, Array]) -> tuple[Array, _Solution]:
+    E, V = problem
+    subspace = find_subspace(E)
+    reduced, blur = subspace.restrict(E)
+    frame = whiten(reduced, definite_weights(reduced), blur)
+    used, radii = frame.radii, E.radii
+    if E.count == 2:
+        diagonals = diagonalize(frame)
+    else:
+        frame, diagonals, radii = _twice(frame, radii)
+    outer = outer_pencil(frame, diagonals)
+    inner, free = _inner_pencil(frame, diagonals, radii)
+    only_zero = (E.is_ball & (E.radii == 0)).any()
+    scales = frame.scales
+
+    def solve_chunk(V: Array) -> _Draws:
+        rows = subspace.reduce(V)
+        u = dot(rows, diagonals.basis)
+        length = jnp.abs(u).max(1)
+        u = u * safe.divide(1.0, length)[:, None]
+        rounding = sum_rounding(V, reduced.p) * safe.norm(rows * scales, axis=1)
+        rounding = frame.reach * (rounding + subspace.blur(safe.norm(V, axis=1)) * scales.max())
+
+        odds = outer.search(u * u, jnp.zeros_like(length), 64 * eps(V))
+        z, forms = _optimum(outer, u, odds)
+        gamma, value = outer.gamma(odds), safe.sqrt((u * u / outer.denominators(odds)).sum(1))
+        padded = forms + 2 * diagonals.slack * (z * z).sum(1, keepdims=True)
+        upper = length * (value + frame.noise_cost(gamma, padded)) * (1 + 4 * eps(V)) + rounding
+
+        point, forms = _optimum(inner, u * free, inner.search(u * u * free, odds, 1024 * eps(V)))
+        point = point * safe.divide(1.0, safe.sqrt(forms.max(1)))[:, None]
+        # The null space of an equality is known only up to rounding.
+        leak = (gamma * (radii == 0) * (frame.noise + diagonals.slack)).sum(1) * upper
+        lower = length * (u * point).sum(1) - rounding - leak
+        found = frame.definite & (lower > 0) & (lower < jnp.inf)
+        bounded = frame.definite & jnp.isfinite(upper)
+        beta = subspace.lift(dot(point, diagonals.basis.T), V)
+        floors = (gamma * (frame.radii > radii)).sum(1) * upper
+        return _Draws(
+            jnp.where(only_zero, 0, jnp.where(bounded, upper, jnp.inf)),
+            jnp.where(found, lower, 0),
+            jnp.where(found[:, None], beta, 0),
+            jnp.where(bounded, 4 * rounding + jnp.where(free.any(), 0, floors), 0),
+            jnp.where(bounded[:, None] & ~only_zero, safe.divide(z, value[:, None]), 0),
+            jnp.where(bounded[:, None], gamma * (length * value / 2)[:, None], 0),
+        )
+
+    draws = map_in_chunks(solve_chunk, V, width=E.p)
+    basis = jnp.where(frame.definite, diagonals.basis, 0)
+    return draws.upper, _Solution(draws, basis, jnp.where(jnp.isfinite(used), used, 1), subspace)
+
+
+def _twice(frame: Frame, radii: Array) -> tuple[Frame, Diagonals, Array]:
+    """One ellipsoid as a pair of equal ones."""
+    fields = ("radii", "noise", "slack", "form_slack")
+    doubled = {name: jnp.tile(getattr(frame, name), 2) for name in fields}
+    frame = dataclasses.replace(frame, weights=jnp.full(2, 0.5, radii.dtype), **doubled)
+    values = jnp.ones((2, len(frame.basis)), radii.dtype)
+    return frame, Diagonals(frame.basis, values, frame.drift + frame.form_slack), jnp.tile(radii, 2)
+
+
+def _inner_pencil(frame: Frame, diagonals: Diagonals, radii: Array) -> tuple[Pencil, Array]:
+    """The pencil whose ellipsoids lie inside the true ones, and where equalities leave z free."""
+    scale, ridge = dataclasses.replace(frame, slack=diagonals.slack).inner(radii)
+    null = diagonals.values <= (diagonals.slack + frame.noise**2)[:, None]
+    free = (null | (radii > 0)[:, None]).all(0)
+    values = jnp.where(free, scale[:, None] * diagonals.values + ridge[:, None], 1)
+    margin = 8 * eps(values) * jnp.maximum(-values.min(1), 0)
+    return Pencil.of(values, margin, frame), free
+
+
+def _optimum(pencil: Pencil, u: Array, odds: Array) -> tuple[Array, Array]:
+    """The direction of the best z, and its two forms."""
+    z = u / pencil.denominators(odds)
+    forms = dot(z * z, pencil.values.T)
+    if not pencil.has_poles:
+        return z, forms
+    z = jnp.where(z < 0, -1, 1) * jnp.sqrt(z * z + pencil.null_squares(odds, forms))
+    return z, dot(z * z, pencil.values.T)
+
+
+def _lagrangian(problem: tuple[Ellipsoids, Array], solution: _Solution) -> Array:
+    E, V = problem
+    E, basis, z = with_used_radii(E, solution.radii), solution.basis, solution.draws.optimum
+    beta = solution.subspace.lift(dot(z, basis.T), lax.stop_gradient(V))
+    forms = E.in_basis(basis).forms(z) if solution.subspace.Q is None else E.forms(beta)
+    return (V * beta).sum(1) - (solution.draws.multipliers * forms).sum(1)
