@@ -54,6 +54,7 @@ from jaxbounds._solvers.result import Support
 from jaxbounds._solvers.support import support
 from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation, prepare
+from jaxbounds._sweep.run import sweep
 
 __all__ = [
     "Certificate",
@@ -103,6 +104,7 @@ __all__ = [
     "sparse_labels",
     "squared_loss",
     "support",
+    "sweep",
     "trace_bound",
     "trace_objective",
     "vc_bound",

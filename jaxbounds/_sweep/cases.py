@@ -1,0 +1,231 @@
+"""A case as the sweep holds it: NumPy arrays, and a hashable layout for all the rest."""
+
+import functools
+import hashlib
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Slot(NamedTuple):
+    """The place of an array. A string in `shape` names an axis that may be padded."""
+
+    shape: tuple[int | str, ...]
+    dtype: np.dtype
+    key_type: Any = None
+
+    def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in self.shape)
+
+
+class Static(NamedTuple):
+    """A value that is compiled in. Its type keeps 1, 1.0 and True apart."""
+
+    kind: type
+    value: Any
+
+
+class Layout(NamedTuple):
+    """What the cases of one batch have in common."""
+
+    tree: Any
+    leaves: tuple[Slot | Static, ...]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Slot)]
+
+    def nbytes(self, sizes: Mapping[str, int]) -> int:
+        return sum(math.prod(slot.sized(sizes)) * slot.dtype.itemsize for slot in self.slots)
+
+    def arguments(self, arrays: Iterable[Any]) -> dict[str, Any]:
+        """The keyword arguments, with `arrays` in the slots."""
+        remaining = iter(arrays)
+
+        def filled(leaf: Slot | Static) -> Any:
+            if isinstance(leaf, Static):
+                return leaf.value
+            if leaf.key_type is not None:
+                return jax.random.wrap_key_data(next(remaining), impl=leaf.key_type)
+            return next(remaining)
+
+        return self.tree.unflatten(map(filled, self.leaves))
+
+
+class Packed(NamedTuple):
+    """Keyword arguments, taken apart. `sizes` has the length of each named axis."""
+
+    layout: Layout
+    arrays: list[np.ndarray]
+    sizes: dict[str, int]
+
+    def arguments(self) -> dict[str, Any]:
+        return self.layout.arguments(self.arrays)
+
+    def digest(self) -> str:
+        """A hash of the names and values, the same in every process."""
+        paths = jax.tree.leaves_with_path(
+            self.layout.tree.unflatten(range(len(self.layout.leaves)))
+        )
+        statics = [_stable(leaf.value) for leaf in self.layout.leaves if isinstance(leaf, Static)]
+        shapes = [(array.shape, array.dtype.name) for array in self.arrays]
+        names = [jax.tree_util.keystr(path) for path, _ in paths]
+        sha = hashlib.sha256(repr((names, _node_data(self.layout.tree), statics, shapes)).encode())
+        for array in self.arrays:
+            sha.update(array.ravel().view(np.uint8).data)
+        return sha.hexdigest()
+
+
+class Case(NamedTuple):
+    """One case, and its place in the sweep. `digest` is empty where nothing needs it."""
+
+    position: int
+    packed: Packed
+    digest: str
+
+
+def _node_data(tree: Any) -> list[Any]:
+    """The static fields inside a pytree, such as the exponent of a norm."""
+    node = tree.node_data()
+    own = [] if node is None else [_stable(node)]
+    return own + [data for child in tree.children() for data in _node_data(child)]
+
+
+def _stable(value: Any) -> str:
+    """A description that holds no memory address."""
+    if isinstance(value, list | tuple):
+        return repr([_stable(item) for item in value])
+    if isinstance(value, set | frozenset):
+        return repr(sorted(map(_stable, value)))
+    if isinstance(value, functools.partial) or hasattr(value, "__name__"):
+        return function_name(value)
+    if type(value).__repr__ is object.__repr__:
+        return type(value).__name__ + pack_shared(getattr(value, "__dict__", {})).digest()
+    return repr(value)
+
+
+def function_name(fn: Any) -> str:
+    """The name of a function. That of a partial one includes a hash of what it binds."""
+    if isinstance(fn, functools.partial):
+        bound = pack_shared({"arguments": fn.args, "keywords": fn.keywords}).digest()
+        return f"{function_name(fn.func)}[{bound[:16]}]"
+    return getattr(fn, "__name__", None) or _stable(fn)
+
+
+def padded_axes(pad: Mapping[str, str] | None, masked: bool) -> dict[str, tuple[str, ...]]:
+    """For each argument, the names of its leading axes. With a mask, X and y share the first."""
+    if not isinstance(pad or {}, Mapping) or any(type(s) is not str for s in (pad or {}).values()):
+        raise TypeError(f'pad must name axes, as in {{"X": "n p", "U": "m p"}}, got {pad!r}.')
+    axes = {name: tuple(text.split()) for name, text in (pad or {}).items()}
+    if masked:
+        named = [axes[name][0] for name in ("X", "y", "mask") if axes.get(name, ())[:1]]
+        rows = next((axis for axis in named if axis != "_"), "n")
+        axes |= {name: (rows, *axes.get(name, ())[1:]) for name in ("X", "y", "mask")}
+    return axes
+
+
+def pack_shared(arguments: Mapping[str, Any]) -> Packed:
+    """Arrays go into slots, and everything else is static."""
+    leaves, tree = jax.tree.flatten(dict(arguments))
+    kinds, arrays = [], []
+    for leaf in leaves:
+        if hasattr(leaf, "__array__") and not isinstance(leaf, np.generic | type):
+            array, key_type = _on_host("shared", leaf, copy=False)
+            kinds.append(Slot(array.shape, array.dtype, key_type))
+            arrays.append(array)
+        else:
+            kinds.append(Static(type(leaf), leaf))
+    return Packed(Layout(tree, tuple(kinds)), arrays, {})
+
+
+def pack_case(case: Any, axes: Mapping[str, Sequence[str]], masked: bool, copy: bool) -> Packed:
+    """Numbers, lists of numbers and arrays go into slots. `masked` adds a mask of the rows."""
+    if not isinstance(case, Mapping):
+        raise TypeError(
+            f"A case must be a dict of the function's arguments, got {type(case).__name__}. "
+            'Write it as {"X": X}.'
+        )
+    case = dict(case)
+    if masked and case.get("mask") is None:
+        rows = case.get("X", case.get("y"))
+        if hasattr(rows, "__len__"):
+            case["mask"] = np.ones(len(rows), bool)
+    leaves, tree = jax.tree.flatten(
+        {name: _tidy(name, value, name in axes) for name, value in case.items()}
+    )
+    names = _argument_names(tree)
+    kinds, arrays, sizes, sources = [], [], {}, {}
+    for name, leaf in zip(names, leaves, strict=True):
+        if not hasattr(leaf, "__array__") and not isinstance(leaf, numbers.Number):
+            kinds.append(Static(type(leaf), leaf))
+            continue
+        array, key_type = _on_host(name, leaf, copy)
+        shape: list[int | str] = list(array.shape)
+        if name in axes and len(axes[name]) > array.ndim:
+            raise ValueError(f"{name} needs the axes {' '.join(axes[name])}, got {array.shape}.")
+        for k, axis in enumerate(axes.get(name, ())):
+            if axis == "_":
+                continue
+            # Padding would hide lengths that disagree.
+            source = sources.setdefault(axis, name)
+            if sizes.setdefault(axis, shape[k]) != shape[k]:
+                raise ValueError(
+                    f"{name} has length {shape[k]} along axis {k}, but {source} has {sizes[axis]}."
+                )
+            shape[k] = axis
+        kinds.append(Slot(tuple(shape), array.dtype, key_type))
+        arrays.append(array)
+    layout = Layout(tree, tuple(kinds))
+    hash(layout)
+    return Packed(layout, arrays, sizes)
+
+
+@functools.lru_cache(maxsize=64)
+def _argument_names(tree: Any) -> list[str]:
+    """For each leaf, the argument that holds it."""
+    children = zip(tree.node_data()[1], tree.children(), strict=True)
+    return [name for name, child in children for _ in range(child.num_leaves)]
+
+
+def _tidy(name: str, value: Any, padded: bool) -> Any:
+    """Turns a list of numbers into one array, and leaves other pytrees as they are."""
+    if value is None or hasattr(value, "__array__"):
+        return value
+    if padded or (isinstance(value, list) and _holds_numbers(value)):
+        return _numbers(name, value)
+    return value
+
+
+def _holds_numbers(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, numbers.Number | np.bool_)
+
+
+def _numbers(name: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = array.astype(float)
+        if array.dtype.kind in "SUMm":
+            raise TypeError("it holds text or dates")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+    return array
+
+
+def _on_host(name: str, value: Any, copy: bool) -> tuple[np.ndarray, Any]:
+    """The array in the type that JAX would give it, and the kind of key if it is one."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        array = value
+    elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return np.asarray(jax.random.key_data(value)), jax.random.key_impl(value)
+    else:
+        array = _numbers(name, value)
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    return array.astype(dtype, copy=copy), None

@@ -1,0 +1,175 @@
+"""Finished batches survive, and a folder of other inputs is refused."""
+
+import errno
+import functools
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbounds as jb
+
+computed = []
+
+
+def note(x):
+    computed.extend(np.asarray(x).tolist())
+    return x
+
+
+def noisy(x, key, scale=1.0, shift=0.0):
+    x = jax.pure_callback(note, x, x, vmap_method="expand_dims")
+    return {"value": scale * x + shift + jax.random.normal(key), "flag": x > 3}
+
+
+def run(folder, cases=None, fn=noisy, **options):
+    """The result, and the cases that were computed for it."""
+    computed.clear()
+    cases = numbers(12) if cases is None else cases
+    options = {"key": jax.random.key(0), "batch_size": 4} | options
+    result = jb.sweep(fn, cases, resume=folder, **options)
+    return jax.tree.map(np.ndarray.tolist, result), sorted(set(computed))
+
+
+def numbers(count):
+    return [{"x": float(i)} for i in range(count)]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return run(None)[0]
+
+
+def test_a_second_run_computes_nothing_whatever_its_batches(tmp_path, expected):
+    assert run(tmp_path / "new" / "folder") == (expected, list(range(12)))
+    assert run(tmp_path / "new" / "folder", batch_size=5) == (expected, [])
+
+
+def test_the_format_is_plain(tmp_path, expected):
+    run(tmp_path)
+    assert json.loads((tmp_path / "sweep.json").read_text())["version"] == 1
+    with np.load(tmp_path / "batch-000000004.npz", allow_pickle=False) as batch:
+        assert batch.files == ["index", "sha256", "result_0", "result_1"]
+        assert batch["index"].tolist() == [4, 5, 6, 7]
+        assert batch["result_1"].tolist() == expected["value"][4:8]
+
+
+def test_an_error_of_the_loader_loses_no_batch(tmp_path, expected):
+    def cases():
+        yield from numbers(9)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, cases())
+    assert run(tmp_path) == (expected, [8, 9, 10, 11])
+
+
+def test_a_kill_in_the_middle_of_a_write_loses_no_batch(tmp_path, expected):
+    script = f"""
+import os, signal
+from tests.sweep.test_resume import run
+writes = iter(range(3, -1, -1))
+os.fsync = lambda file: next(writes) or os.kill(os.getpid(), signal.SIGKILL)
+run({str(tmp_path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == -9
+    assert run(tmp_path) == (expected, [8, 9, 10, 11])
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("writes", [0, 2])
+def test_a_full_disk_loses_no_batch(tmp_path, expected, monkeypatch, writes):
+    left = iter(range(writes))
+
+    def fsync(file):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        run(tmp_path)
+    assert run(tmp_path) == (expected, list(range(4 if writes else 0, 12)))
+
+
+def test_a_damaged_batch_is_computed_again(tmp_path, expected):
+    run(tmp_path)
+    path = tmp_path / "batch-000000004.npz"
+    path.write_bytes(path.read_bytes()[:300])
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert run(tmp_path) == (expected, [4, 5, 6, 7])
+
+
+def test_a_bad_case_is_named_again_and_can_be_mended(tmp_path, expected):
+    cases = numbers(12)
+    cases[5] = None
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="case 5"):
+            run(tmp_path, cases)
+    assert run(tmp_path) == (expected, [5])
+
+
+def test_types_that_numpy_does_not_know_come_back(tmp_path):
+    def short(x):
+        return jnp.bfloat16(x)
+
+    for _ in range(2):
+        assert jb.sweep(short, numbers(2), resume=tmp_path).tolist() == [0, 1]
+
+
+def other_shape(x, key):
+    return x
+
+
+other_shape.__name__ = "noisy"
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"cases": [{"x": -1.0}, *numbers(11)[1:]]}, "there are 11 cases"),
+        ({"cases": [{"x": -1.0}, *numbers(12)[1:11], {"x": 0.5}]}, "hash of case 11 differs"),
+        ({"cases": [*numbers(11), None]}, "hash of case 11 differs"),
+        ({"key": jax.random.key(1)}, "another key"),
+        ({"fn": lambda x, key: noisy(x, key)}, r"another name \(noisy, not <lambda>\)"),
+        ({"fn": functools.partial(noisy, scale=2.0)}, "another name"),
+        ({"fn": other_shape}, "results of another shape"),
+        ({"shared": {"scale": 2.0}}, "other shared inputs"),
+        ({"grid": {"shift": [1.0]}}, "another grid"),
+    ],
+)
+def test_a_folder_of_another_sweep_is_refused_and_left_alone(tmp_path, change, reason):
+    run(tmp_path)
+    (tmp_path / "batch-000000000.npz").unlink()
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=reason):
+        run(tmp_path, **change)
+    assert contents(tmp_path) == before
+
+
+def test_the_hash_sees_the_static_parts_of_a_class(tmp_path):
+    def excess(F):
+        return F.violation([1.0, 1.0])
+
+    jb.sweep(excess, [{"F": jb.ball(1.0)}], resume=tmp_path)
+    jb.sweep(excess, [{"F": jb.ball(1.0)}], resume=tmp_path)
+    with pytest.raises(ValueError, match="hash of case 0 differs"):
+        jb.sweep(excess, [{"F": jb.ball(1.0, q=1)}], resume=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [('{"format": "jaxbounds-sweep", "version": 2}', "another version"), ("{", "damaged")],
+)
+def test_an_unknown_manifest_is_refused(tmp_path, text, reason):
+    (tmp_path / "sweep.json").write_text(text)
+    with pytest.raises(ValueError, match=reason):
+        run(tmp_path)

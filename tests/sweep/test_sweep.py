@@ -1,0 +1,297 @@
+"""A sweep gives what a plain loop gives."""
+
+import functools
+import io
+import sys
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxbounds as jb
+
+
+def tables(rows, p=3):
+    rng = np.random.default_rng(0)
+    return [{"X": rng.normal(size=(n, p)), "y": rng.normal(size=n)} for n in rows]
+
+
+def summary(X, y, mask):
+    return {"mean": (X.sum(1) * y).sum() / mask.sum(), "rows": mask.sum(), "ok": mask.any()}
+
+
+def by_hand(cases):
+    return [(case["X"].sum(1) * case["y"]).mean() for case in cases]
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.fixture
+def compilations():
+    events = []
+
+    def listen(name, *_, **__):
+        if name.endswith("backend_compile_duration"):
+            events.append(name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize("batch_size", [None, 7])
+def test_ragged_rows_take_few_compilations(batch_size, compilations):
+    cases, traces = tables(range(50, 250)), []
+
+    def counted(X, y, mask):
+        traces.append(X.shape)
+        return summary(X, y, mask)
+
+    result = jb.sweep(counted, iter(cases), batch_size=batch_size)
+    close(result["mean"], by_hand(cases))
+    assert result["rows"].tolist() == list(range(50, 250))
+    assert 1 <= len(compilations) == len(traces) <= 8
+    compilations.clear()
+    jb.sweep(counted, iter(cases), batch_size=batch_size)
+    assert not compilations
+
+
+def test_tables_that_differ_on_three_axes_take_few_compilations(compilations):
+    def spread(X, U, edges, mask):
+        return jnp.square(X @ (U[edges[:, 0]] - U[edges[:, 1]]).sum(0)).sum() / mask.sum()
+
+    rng = np.random.default_rng(0)
+    cases = [
+        {"X": rng.random((n, p)), "U": rng.random((m, p)), "edges": rng.integers(m, size=(m, 2))}
+        for n, m, p in rng.integers([20, 20, 2], [600, 600, 60], (500, 3))
+    ]
+    result = jb.sweep(spread, cases, pad={"X": "n p", "U": "m p", "edges": "e _"})
+    assert len(compilations) <= 40
+    expected = [np.mean((c["X"] @ np.subtract(*c["U"][c["edges"].T]).sum(0)) ** 2) for c in cases]
+    np.testing.assert_allclose(result, expected, rtol=1e-3)
+
+
+def test_equal_shapes_are_not_padded():
+    cases = tables([5, 5, 5])
+    close(jb.sweep(lambda X, y, mask: y, cases), [case["y"] for case in cases])
+
+
+def test_a_mask_of_the_case_is_kept():
+    cases = [
+        {"X": [[1.0], [2.0], [4.0]], "mask": [True, False, True]},
+        {"X": [[8.0]], "mask": None},
+    ]
+    assert jb.sweep(lambda X, mask: X[:, 0] @ mask, cases).tolist() == [5, 8]
+
+
+def test_without_a_mask_each_shape_is_a_group():
+    cases = tables([4, 6, 4])
+    close(jb.sweep(lambda X, y: (X.sum(1) * y).mean(), cases), by_hand(cases))
+
+
+def test_shared_rows_are_not_padded():
+    cases = [{"X": np.ones((3, 1))}]
+    result = jb.sweep(summary, cases, shared={"y": np.arange(3.0), "mask": np.ones(3, bool)})
+    assert result["mean"].tolist() == [1]
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+def test_each_case_gets_the_key_of_its_index(make_key):
+    key = make_key(3)
+    result = jb.sweep(lambda key: jax.random.bits(key), [{}] * 5, key=key, batch_size=2)
+    assert result.tolist() == [int(jax.random.bits(jax.random.fold_in(key, i))) for i in range(5)]
+
+
+def test_cases_hold_pytrees_numbers_lists_frames_keys_and_text():
+    def mixed(F, beta, scale, sign, key):
+        return {"up": 1, "down": -1}[sign] * scale * F.violation(beta), jax.random.bits(key)
+
+    key = jax.random.key(0)
+    cases = [
+        {"F": jb.ball(1.0), "beta": [3, 4], "scale": 2, "sign": "up", "key": key},
+        {
+            "F": jb.ball(2.0, q=1),
+            "beta": pd.Series([3, 4]),
+            "scale": 0.5,
+            "sign": "down",
+            "key": key,
+        },
+    ]
+    values, bits = jb.sweep(mixed, cases)
+    close(values, [8, -2.5])
+    assert bits.tolist() == [int(jax.random.bits(key))] * 2
+
+
+def test_shared_values_that_are_not_arrays_are_static():
+    def repeated(x, times, F):
+        return jnp.full(times, x * F.constants[0])
+
+    for times in (2, 3):
+        result = jb.sweep(repeated, [{"x": 1.5}], shared={"times": times, "F": jb.ball(2.0)})
+        assert result.tolist() == [[3.0] * times]
+
+
+def test_float64_reaches_the_computing_thread(x64):
+    assert jb.sweep(lambda x: x + 1, [{"x": 1e-12}]).tolist() == [1 + 1e-12]
+
+
+def test_a_generator_may_reuse_its_buffer():
+    def cases(buffer):
+        for buffer[:] in range(4):
+            yield {"x": buffer}
+
+    assert jb.sweep(lambda x: x[0], cases(np.zeros(2, np.float32))).tolist() == [0, 1, 2, 3]
+
+
+def test_loading_overlaps_with_computing_and_stays_close_to_it():
+    loaded, leads, went_on = [], [], threading.Event()
+
+    def cases():
+        for i in range(100):
+            loaded.append(i)
+            if i == 6:
+                went_on.set()
+            yield {"x": i}
+
+    def wait_for_the_loader(x):
+        assert went_on.wait(30)
+        leads.append(len(loaded) - x.min())
+        return x
+
+    def slow(x):
+        return jax.pure_callback(wait_for_the_loader, x, x, vmap_method="expand_dims")
+
+    assert jb.sweep(slow, cases(), batch_size=4).tolist() == list(range(100))
+    assert max(leads) <= 16
+
+
+def test_large_intermediate_arrays_make_batches_smaller():
+    sizes = []
+
+    def note(x):
+        sizes.append(len(x))
+        return x
+
+    def wide(x):
+        x = jax.pure_callback(note, x, x, vmap_method="expand_dims")
+        return jnp.full(2**23, x).max()
+
+    assert jb.sweep(wide, [{"x": float(i)} for i in range(6)]).tolist() == list(range(6))
+    assert max(sizes) == 2
+
+
+@pytest.mark.parametrize("count", [2, 11])
+def test_a_grid_adds_axes(count):
+    a, b = np.arange(count), np.array([1.0, 10.0, 100.0])
+    result = jb.sweep(lambda x, b, a: x + a * b, [{"x": 0.25}, {"x": 0.5}], grid={"a": a, "b": b})
+    close(result, np.array([0.25, 0.5])[:, None, None] + a[:, None] * b)
+
+
+def test_a_frame_has_the_names_of_the_cases_and_the_grid():
+    def fn(x, c):
+        return {"product": x * c, "pair": jnp.stack([x, c])}
+
+    cases = {"one": {"x": 1.0}, "two": {"x": 2.0}}
+    frame = jb.sweep(fn, cases, grid={"c": [0.1, 3.0]}, frame=True)
+    assert frame.index.names == ["case", "c"]
+    assert frame.loc["two", 3.0].to_dict() == {"pair[0]": 2, "pair[1]": 3, "product": 6}
+    plain = jb.sweep(lambda x: -x, iter(cases.items()), frame=True)
+    assert plain["result"].to_dict() == {"one": -1, "two": -2}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"X": np.full((6, 3), np.nan)}, r"X holds NaN at index \[0, 0\]"),
+        ({"y": np.ones(5)}, "y has length 5 along axis 0, but X has 6"),
+        ({"X": np.ones(6)}, "axis 1 is out of bounds"),
+        ({"X": [["a"] * 3] * 6}, "X must be a rectangular array of numbers"),
+        ({"X": [[1.0, 2.0], [3.0]] * 3}, "X must be a rectangular array of numbers"),
+        ({"z": 1.0}, "unexpected keyword argument 'z'"),
+    ],
+)
+@pytest.mark.parametrize("position", [0, 2])
+def test_a_bad_case_costs_only_itself(change, cause, position):
+    cases = tables([6, 6, 6, 7])
+    expected = by_hand(cases)
+    cases[position] |= change
+    with pytest.warns(UserWarning, match=f"case {position}: .*{cause}") as caught:
+        result = jb.sweep(summary, cases)
+    expected[position] = np.nan
+    close(result["mean"], expected)
+    assert result["ok"].tolist() == [i != position for i in range(4)]
+    assert len(caught) == 1
+
+
+def test_the_warning_gives_the_cause_that_a_plain_call_would_raise():
+    def excess(radius):
+        return jb.ball(radius).violation([3.0]), True
+
+    with pytest.warns(UserWarning, match=r"case 1 \(b\): radius must be finite and at least 0"):
+        values, flags = jb.sweep(excess, {"a": {"radius": 1.0}, "b": {"radius": -1.0}})
+    close(values, [2, np.nan])
+    assert flags.tolist() == [True, False]
+    with pytest.warns(UserWarning, match="radius must be finite and at least 0"):
+        values, flags = jb.sweep(excess, [{}], grid={"radius": [1.0, -1.0]})
+    assert flags.tolist() == [[True, False]]
+
+
+def test_a_nan_that_the_function_means_leaves_the_rest_of_its_result():
+    with pytest.warns(UserWarning, match="case 0: the function returned NaN"):
+        assert jb.sweep(lambda x: (jnp.sqrt(x), x), [{"x": -1.0}])[1].tolist() == [-1]
+
+
+def test_an_error_while_computing_costs_only_its_case():
+    def refuse_two(x):
+        if (x == 2).any():
+            raise RuntimeError("not two")
+        return x
+
+    def fn(x):
+        return jax.pure_callback(refuse_two, x, x, vmap_method="expand_dims")
+
+    with pytest.warns(UserWarning, match="case 2: .*not two"):
+        close(jb.sweep(fn, [{"x": float(i)} for i in range(5)]), [0, 1, np.nan, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("fn", "cases", "options", "message"),
+    [
+        (summary, [], {}, "cases is empty"),
+        (summary, 3, {}, "cases must be an iterable"),
+        (summary, [np.ones((2, 2))], {}, "A case must be a dict"),
+        (summary, [{"X": np.ones((2, 2))}], {}, "missing 1 required"),
+        (summary, tables([2]), {"key": jax.random.key(0)}, "summary takes no argument key"),
+        (summary, tables([2]), {"key": 0}, "key must be one JAX random key"),
+        (summary, tables([2]), {"pad": {"U": "m"}}, "takes no argument U"),
+        (summary, tables([2]), {"pad": {"X": 1}}, "pad must name axes"),
+        (summary, tables([2]), {"grid": {"y": 1.0}}, "grid needs a list of numbers for y"),
+        (summary, tables([2]), {"batch_size": 0}, "batch_size must be at least 1"),
+        (lambda X, y: y, tables([2, 3]), {}, r"one shape, got \(2,\) for case 0 and \(3,\)"),
+        (lambda n: 1 if n else 0, [{"n": 2}], {}, "in `shared`"),
+        (None, [{}], {}, "fn must be a function"),
+    ],
+)
+def test_mistakes_are_named(fn, cases, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jb.sweep(fn, cases, **options)
+
+
+def test_padding_does_not_hide_columns_that_disagree():
+    cases = [{"X": np.ones((2, 3)), "U": np.ones((2, p))} for p in (3, 2)]
+    with pytest.warns(UserWarning, match="case 1: X has length 3 along axis 1, but U has 2"):
+        result = jb.sweep(lambda X, U: (X @ U.T).sum(), cases, pad={"X": "_ p", "U": "_ p"})
+    close(result, [12, np.nan])
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_on_a_terminal_only(terminal, monkeypatch):
+    stream = type("Stream", (io.StringIO,), {"isatty": lambda self: terminal})()
+    monkeypatch.setattr(sys, "stderr", stream)
+    jb.sweep(functools.partial(summary), tables([6, 6, 6, 7]))
+    assert ("0/4" in stream.getvalue()) == terminal
