@@ -1,0 +1,137 @@
+"""What the interior-point method needs from each kind of cone."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbounds._numerics import safe
+from jaxbounds._numerics.precision import dot, eps
+
+STATIC = {"static": True}
+
+
+class State(NamedTuple):
+    """A block's slacks s, multipliers z and auxiliary variables t, or a change of them."""
+
+    s: Any
+    z: Any
+    t: Any = None
+
+
+class Linearized(NamedTuple):
+    """A block's share of one Newton system, with its auxiliary variables eliminated.
+
+    Its Hessian is `block.gram(weights) + spikesᵀ spikes`. `respond(du, drift, level, predicted)`
+    is the change of state when the image moves by du, the slacks catch up on `drift`, and s∘z
+    aims at `level`, less the second-order term of the `predicted` change.
+    """
+
+    weights: Array
+    spikes: Array | None
+    respond: Callable[[Array, Any, Array | float, State | None], State]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Block(abc.ABC):
+    """Conditions on the image `matrix @ x`. By default the slacks lie in an orthant."""
+
+    matrix: Array
+
+    @abc.abstractmethod
+    def linearize(self, state: State) -> Linearized: ...
+
+    @abc.abstractmethod
+    def multipliers(self, z: Any) -> Array:
+        """y, one for each row of the matrix."""
+
+    @property
+    @abc.abstractmethod
+    def degree(self) -> float:
+        """The barrier's parameter: sᵀz on the central path at level 1."""
+
+    def image(self, x: Array) -> Array:
+        return dot(self.matrix, x)
+
+    def pull(self, y: Array) -> Array:
+        return dot(y, self.matrix)
+
+    def whitened(self, T: Array) -> Self:
+        """The block in the coordinates ξ with x = Tξ."""
+        return dataclasses.replace(self, matrix=dot(self.matrix, T))
+
+    def gram(self, weights: Array) -> Array:
+        return dot(self.matrix.T * weights, self.matrix)
+
+    def squares(self) -> Array:
+        """The matrices that `gram` sums, one for each weight."""
+        return self.matrix[:, :, None] * self.matrix[:, None, :]
+
+    def drift(self, state: State) -> Any:
+        """How far a curved slack has strayed from its tracked value."""
+        return jax.tree.map(jnp.zeros_like, state.s)
+
+    def rate(self, point: Any, change: Any) -> Array:
+        """1/α for the step α at which `point + α·change` leaves the cone."""
+        rates = jax.tree.map(lambda a, b: (-b / a).max(), point, change)
+        return functools.reduce(jnp.maximum, jax.tree.leaves(rates))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bound(Block):
+    """A block of constraints, each of them convex and with one entry of `constant`."""
+
+    constant: Array
+
+    @abc.abstractmethod
+    def excess(self, x: Array) -> Array:
+        """Left side minus constant."""
+
+    @abc.abstractmethod
+    def slack(self, x: Array, t: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def cost(self, y: Array) -> Array:
+        """Terms whose sum bounds yᵀ(matrix @ x) over the block, for y from `certain`."""
+
+    def certain(self, z: Any) -> Array:
+        """Multipliers for a dual value."""
+        return self.multipliers(z)
+
+    def start(self) -> Any:
+        """Auxiliary variables that are strictly feasible at x = 0."""
+        return None
+
+    def central(self, s: Any, t: Any) -> State:
+        """The state with s∘z at level 1."""
+        return State(s, jax.tree.map(jnp.reciprocal, s), t)
+
+    def rounding(self, size: Array) -> Array:
+        """The rounding error of `excess` at an x with entries of this size."""
+        return eps(size) * safe.sqrt(dot(jnp.square(self.matrix), jnp.square(size)))
+
+    def pull_rounding(self, y: Array) -> Array:
+        """The rounding error of `pull`."""
+        return 2 * eps(y) * dot(jnp.abs(y), jnp.abs(self.matrix))
+
+    def face(self, tight: Array, x: Array) -> tuple[Array, Array]:
+        """Which rows the `tight` constraints fix near x, and their image there."""
+        rows = len(self.matrix)
+        return jnp.repeat(tight.ravel(), rows // tight.size), jnp.zeros(rows, x.dtype)
+
+    def with_constant(self, constant: Array) -> Self:
+        return dataclasses.replace(self, constant=constant)
+
+
+def aim(state: State, level: Array | float, predicted: State | None) -> Any:
+    """The change of s∘z that a Newton step in an orthant aims at."""
+    change = jax.tree.map(lambda s, z: level - s * z, state.s, state.z)
+    if predicted is None:
+        return change
+    return jax.tree.map(lambda c, ds, dz: c - ds * dz, change, predicted.s, predicted.z)

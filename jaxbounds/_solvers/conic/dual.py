@@ -1,0 +1,71 @@
+"""Dual values: upper bounds on vᵀx that hold for any multipliers."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._numerics import safe
+from jaxbounds._numerics.precision import dot, eps
+from jaxbounds._solvers.conic.newton import States
+from jaxbounds._solvers.conic.program import Program
+
+
+class Ellipsoid(NamedTuple):
+    """The points centre + Tξ with ‖ξ‖₂ ≤ reach."""
+
+    centre: Array
+    T: Array
+    reach: Array
+
+
+def multipliers_of(program: Program, states: States) -> tuple[Array, ...]:
+    return tuple(b.certain(state.z) for b, state in zip(program.blocks, states, strict=True))
+
+
+def dual_value(program: Program, around: Ellipsoid, v: Array, ys: Sequence[Array]) -> Array:
+    """The multipliers' cost, plus the most that their residual gains over a set around the class.
+
+    That set is `around` or one of the class's balls, whichever gives least.
+    """
+    residual, error, cost, gross = v, 2 * eps(v) * jnp.abs(v), 0.0, 0.0
+    for block, y in zip(program.blocks, ys, strict=True):
+        residual, error = residual - block.pull(y), error + block.pull_rounding(y)
+        terms = block.cost(y)
+        cost, gross = cost + terms.sum(), gross + jnp.abs(terms).sum()
+    cost += 8 * eps(v) * gross
+
+    spread = safe.norm(dot(residual, around.T)) + safe.norm(error * safe.norm(around.T, axis=1))
+    gain = dot(residual, around.centre) + dot(error, jnp.abs(around.centre)) + around.reach * spread
+    gain = jnp.where(jnp.isfinite(around.reach), gain, jnp.inf)
+
+    p = len(program.unit)
+    for ball in program.balls:
+        # The ball's own multiplier joins the residual, and its cost is refunded.
+        r, own = safe.dual_exponent(ball.q), ys[ball.block][ball.row : ball.row + p]
+        whole = safe.norm(jnp.abs(residual[:p] + own) + error[:p], r) - safe.norm(own, r)
+        if len(v) > p:
+            # A cone's height may be taken as ‖Mβ‖₂, between 0 and ‖M‖_F·‖β‖₂.
+            tallest = safe.norm(program.blocks[0].matrix) * math.sqrt(p if ball.q > 2 else 1)
+            whole += tallest * jnp.maximum(residual[p:] + error[p:], 0).sum()
+        gain = jnp.minimum(gain, ball.radius * whole)
+    return jnp.where((program.free & (v != 0)).any(), jnp.inf, cost + gain)
+
+
+def lagrangian_terms(program: Program, x: Array, ys: Sequence[Array]) -> Array:
+    """The constraints' part of the Lagrangian of a maximization, for its derivatives alone."""
+    total = jnp.zeros((), x.dtype)
+    for block, y in zip(program.blocks, ys, strict=True):
+        total += block.cost(y).sum() - dot(y, block.image(x))
+    return total + _through_quadratics(program, x, ys)
+
+
+def _through_quadratics(program: Program, x: Array, ys: Sequence[Array]) -> Array | float:
+    """The factor of a matrix A is frozen, so A enters by the multiplier of βᵀAβ ≤ c."""
+    beta, total = program.unit * x[: len(program.unit)], 0.0
+    for term, k in program.quadratics:
+        price = safe.divide(program.blocks[0].cost(ys[0])[k], 2 * term.constant)
+        total -= lax.stop_gradient(price) * term.left_side(beta)
+    return total

@@ -1,0 +1,88 @@
+"""An ℓq norm for 1 ≤ q < ∞, through one auxiliary variable for each row."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxbounds._numerics import safe
+from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State, aim
+
+
+@register_dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Power(Bound):
+    """‖u‖_q ≤ constant for the image u, written as ±u_i ≤ constant·t_i^(1/q) and Σ t_i ≤ 1.
+
+    The slacks are those of the two signs, of the sum and, unless q = 1, of t ≥ 0. If not
+    `curved`, Newton's method sees the tangents at t in place of the root.
+    """
+
+    q: float = field(metadata=STATIC)
+    curved: bool = field(default=True, metadata=STATIC)
+
+    @property
+    def degree(self) -> float:
+        return len(self.matrix) * (2 if self.q == 1 else 3) + 1
+
+    def excess(self, x: Array) -> Array:
+        return safe.norm(self.image(x), self.q) - self.constant
+
+    def start(self) -> Array:
+        return jnp.full(
+            len(self.matrix), (1 - 1 / self.degree) / len(self.matrix), self.matrix.dtype
+        )
+
+    def _limit(self, t: Array) -> Array:
+        return self.constant * (t if self.q == 1 else t ** (1 / self.q))
+
+    def slack(self, x: Array, t: Array) -> tuple[Array, ...]:
+        u, limit = self.image(x), self._limit(t)
+        return (limit - u, limit + u, 1 - t.sum()) + (() if self.q == 1 else (t,))
+
+    def drift(self, state: State) -> Any:
+        none = super().drift(state)
+        if self.q == 1:
+            return none
+        stray = self._limit(state.t) - (state.s[0] + state.s[1]) / 2
+        return (stray, stray, *none[2:])
+
+    def multipliers(self, z: tuple[Array, ...]) -> Array:
+        return z[0] - z[1]
+
+    def cost(self, y: Array) -> Array:
+        return self.constant * safe.norm(y, safe.dual_exponent(self.q))
+
+    def rounding(self, size: Array) -> Array:
+        return safe.norm(super().rounding(size), self.q)
+
+    def linearize(self, state: State) -> Linearized:
+        s, z, t = state
+        stiff = jax.tree.map(jnp.divide, z, s)
+        slope, own = self.constant, 0.0
+        if self.q != 1:
+            slope, own = self._limit(t) / (self.q * t), stiff[3]
+            if self.curved:
+                own += (z[0] + z[1]) * slope * (1 - 1 / self.q) / t
+        # The Hessian in t is diag(diagonal) + stiff[2]·11ᵀ, so Sherman–Morrison eliminates t.
+        both = stiff[0] + stiff[1]
+        diagonal = slope**2 * both + own
+        follow = slope * (stiff[0] - stiff[1]) / diagonal
+        give = 1 / stiff[2] + (1 / diagonal).sum()
+
+        def respond(du: Array, drift: Any, level: Array | float, predicted: State | None) -> State:
+            change = aim(state, level, predicted)
+            free = jax.tree.map(lambda c, s, z, d: z + (c - z * d) / s, change, s, z, drift)
+            force = slope * (free[0] + free[1]) - free[2] + (0 if self.q == 1 else free[3])
+            dt = force / diagonal + follow * du
+            total = dt.sum() / give
+            dt -= total / diagonal
+            moves = (slope * dt - du, slope * dt + du, -total / stiff[2], dt)[: len(s)]
+            ds = jax.tree.map(jnp.add, moves, drift)
+            return State(ds, jax.tree.map(lambda c, s, z, d: (c - z * d) / s, change, s, z, ds), dt)
+
+        weights = 4 * (slope * stiff[0]) * (slope * stiff[1] / diagonal) + both * (own / diagonal)
+        return Linearized(weights, self.pull(follow)[None] / jnp.sqrt(give), respond)

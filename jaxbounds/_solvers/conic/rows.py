@@ -1,0 +1,58 @@
+"""Linear constraints."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State, aim
+
+
+@register_dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows(Bound):
+    """u ≤ constant for each entry u of the image, or |u| ≤ constant if `two_sided`."""
+
+    two_sided: bool = field(metadata=STATIC)
+
+    @property
+    def degree(self) -> float:
+        return len(self.matrix) * len(self._signs)
+
+    @property
+    def _signs(self) -> tuple[int, ...]:
+        return (1, -1) if self.two_sided else (1,)
+
+    def excess(self, x: Array) -> Array:
+        u = self.image(x)
+        return (jnp.abs(u) if self.two_sided else u) - self.constant
+
+    def slack(self, x: Array, t: None) -> tuple[Array, ...]:
+        u = self.image(x)
+        return tuple(self.constant - sign * u for sign in self._signs)
+
+    def multipliers(self, z: tuple[Array, ...]) -> Array:
+        return z[0] - z[1] if self.two_sided else z[0]
+
+    def certain(self, z: tuple[Array, ...]) -> Array:
+        return jnp.where((self.matrix != 0).any(1), self.multipliers(z), 0)
+
+    def cost(self, y: Array) -> Array:
+        return self.constant * jnp.abs(y)
+
+    def face(self, tight: Array, x: Array) -> tuple[Array, Array]:
+        if not self.two_sided:
+            return tight, self.constant
+        u = self.image(x)
+        return tight, jnp.where(2 * jnp.abs(u) > self.constant, jnp.sign(u) * self.constant, 0)
+
+    def linearize(self, state: State) -> Linearized:
+        def respond(du: Array, drift: Any, level: Array | float, predicted: State | None) -> State:
+            ds = tuple(d - sign * du for d, sign in zip(drift, self._signs, strict=True))
+            sides = zip(aim(state, level, predicted), state.s, state.z, ds, strict=True)
+            return State(ds, tuple((change - z * d) / s for change, s, z, d in sides))
+
+        weights = [z / s for s, z in zip(state.s, state.z, strict=True)]
+        return Linearized(sum(weights[1:], weights[0]), None, respond)

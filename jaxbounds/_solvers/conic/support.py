@@ -1,0 +1,203 @@
+"""The support function of any class, for many directions at once."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._numerics import envelope, safe
+from jaxbounds._numerics.precision import dot, eps, gram
+from jaxbounds._solvers.conic import newton
+from jaxbounds._solvers.conic.block import State
+from jaxbounds._solvers.conic.centre import enclosure, find_centre
+from jaxbounds._solvers.conic.dual import Ellipsoid, dual_value, lagrangian_terms, multipliers_of
+from jaxbounds._solvers.conic.feasible import holds_origin, interior_of, within_nonconvex
+from jaxbounds._solvers.conic.newton import Newton, States, chosen
+from jaxbounds._solvers.conic.program import program_of
+from jaxbounds._solvers.result import Support
+
+# The most entries in a chunk's Hessians, and in the table of outer products that forms them.
+_CHUNK_ENTRIES, _TABLE_ENTRIES = 2**21, 2**24
+
+
+class _Bounds(NamedTuple):
+    """The best of one draw so far: each value, and what attains it."""
+
+    upper: Array
+    x: Array
+    ys: tuple[Array, ...]
+    lower: Array
+    point: Array
+
+
+def conic_support(
+    F: LinearClass, V: Array, *, tol: Array, max_steps: Array, on_average: bool
+) -> tuple[Support, Array]:
+    """h(v) for each row of V, and whether F is proved empty.
+
+    With `on_average`, draws stop once their mean gap is within `tol` of their mean value.
+    """
+
+    def solve(problem: Any) -> tuple[Array, Any]:
+        F, V, tol, max_steps = problem
+        solver = _Solver(F, V.shape[1])
+        chunks = -(-len(V) // solver.chunk)
+        size = -(-len(V) // chunks)
+        padded = jnp.pad(V, ((0, chunks * size - len(V)), (0, 0))).reshape(chunks, size, -1)
+        run = functools.partial(solver.run, tol=tol, max_steps=max_steps, on_average=on_average)
+        upper, *rest = jax.tree.map(
+            lambda leaf: leaf.reshape(chunks * size, *leaf.shape[2:])[: len(V)],
+            lax.map(run, padded),
+        )
+        return upper, (*rest, solver.is_empty())
+
+    def lagrangian(problem: Any, solution: Any) -> Array:
+        F, V, *_ = problem
+        x, ys = solution[0]
+        program = program_of(F, V.shape[1])
+        terms = jax.vmap(functools.partial(lagrangian_terms, program))(x, ys)
+        return (V * program.unit * x[:, : V.shape[1]]).sum(1) + terms
+
+    upper, (_, lower, beta, converged, empty) = envelope.optimal_value(
+        solve, lagrangian, (F, V, tol, max_steps)
+    )
+    return Support(upper, lower, beta, converged), empty
+
+
+class _Solver:
+    """What the draws share, and the methods for one draw."""
+
+    def __init__(self, F: LinearClass, p: int):
+        self.F, self.p = F, p
+        self.program = program = program_of(F, p)
+        n = len(program.free)
+        # Without a ball the barrier may have no minimum. A faint ridge gives it one.
+        faint = 0.0 if program.balls else eps(program.unit) ** 0.5
+        ridge = jnp.where(program.free, 1, faint * (jnp.arange(n) < p)).astype(program.unit.dtype)
+        self.centre, self.setup_steps = find_centre(program, ridge / program.longest)
+        self.around = Ellipsoid(self.centre.x, *enclosure(self.centre, program.free))
+        self.interior = interior_of(program, self.centre)
+        self.blocks = [block.whitened(self.around.T) for block in self.centre.blocks]
+        self.bounded = jnp.isfinite(self.around.reach) | bool(program.balls)
+
+        rows = sum(len(block.matrix) for block in self.blocks)
+        self.table = None
+        if rows * n * n <= _TABLE_ENTRIES:
+            self.table = jnp.concatenate([b.squares() for b in self.blocks]).reshape(-1, n * n)
+        self.chunk = max(1, min(64, _CHUNK_ENTRIES // (n * n)))
+
+    def is_empty(self) -> Array:
+        """Whether the centre's multipliers give a negative dual value at v = 0."""
+        program, zero = self.program, jnp.zeros_like(self.centre.x)
+        # With no bound on the class, points so far out that rounding decides them do not count.
+        far = program.longest / (1024 * eps(zero))
+        horizon = Ellipsoid(zero, jnp.eye(len(zero), dtype=zero.dtype), far)
+        around = chosen(self.bounded, self.around, horizon)
+        value = dual_value(program, around, zero, multipliers_of(program, self.centre.states))
+        return program.contradictory | (value < 0)
+
+    def start(self, v: Array) -> tuple[Array, States]:
+        """A step from the centre, where the Hessian is I, that makes the multipliers feasible."""
+        system = Newton(self.blocks, self.centre.states)
+        xi, changes = system.direction(lambda v: v, v, 1.0)
+        length = 0.6 / jnp.maximum(system.rate(changes), 1e-3)
+        states = newton.moved(self.centre.states, changes, length)
+        scaled = [State(s, jax.tree.map(lambda z: z / length, z), t) for s, z, t in states]
+        return length * xi, tuple(scaled)
+
+    def step(self, v: Array, xi: Array, states: States) -> tuple[Array, States, Array]:
+        system = Newton(self.blocks, states)
+        if self.table is None:
+            H = system.hessian()
+        else:
+            H = dot(system.weights(), self.table).reshape(len(v), -1) + gram(system.spikes())
+        H += jnp.diag(self.program.free.astype(v.dtype))
+        change, states, length = system.mehrotra(newton.solver(newton.inverse_root(H)), v)
+        return xi + change, states, length
+
+    def improve(self, best: _Bounds, v: Array, xi: Array, states: States) -> _Bounds:
+        x = self.centre.x + dot(self.around.T, xi)
+        ys = multipliers_of(self.program, states)
+        upper = dual_value(self.program, self.around, v, ys)
+        point, found = self.interior.repair(x)
+        lower = jnp.where(found, dot(v, point), -jnp.inf)
+        return _Bounds(
+            *chosen(upper < best.upper, (upper, x, ys), best[:3]),
+            *chosen(lower > best.lower, (lower, point), best[3:]),
+        )
+
+    def nothing_yet(self, v: Array) -> _Bounds:
+        anchor, zero = self.interior.anchor, jnp.zeros_like(v)
+        convex = LinearClass(tuple(term for term in self.F.terms if term.is_convex))
+        lower = jnp.where(self.interior.holds(anchor), dot(v, anchor), -jnp.inf)
+        origin = (holds_origin(convex) if convex.terms else True) & (lower < 0)
+        ys = tuple(jnp.zeros(len(block.matrix), v.dtype) for block in self.blocks)
+        upper = jnp.where((v == 0).all(), 0, jnp.inf).astype(v.dtype)
+        return _Bounds(upper, zero, ys, *chosen(origin, (zero[0], zero), (lower, anchor)))
+
+    def run(self, V: Array, tol: Array, max_steps: Array, on_average: bool) -> tuple[Any, ...]:
+        """Solves one chunk of draws."""
+        program, T = self.program, self.around.T
+        # Each draw is scaled to unit length in the whitened coordinates.
+        largest = jnp.abs(V).max(1, keepdims=True)
+        units = program.unit.max()
+        v = jnp.pad(
+            safe.divide(V, largest) * (program.unit / units), ((0, 0), (0, len(T) - self.p))
+        )
+        length = safe.norm(dot(v, T), axis=1)
+        v, scale = safe.divide(v, length[:, None]), largest[:, 0] * units * length
+        whitened = dot(jnp.where(program.free, 0, v), T)
+        floor = 32 * eps(V) * safe.norm(v * (self.centre.size + program.shortest), axis=1)
+        weights = safe.divide(scale, scale.max())
+
+        def within(
+            gap: Array, value: Array, slack: float = 1.0, pooled: bool = on_average
+        ) -> Array:
+            spare = slack * (tol * jnp.abs(value) + floor) - gap
+            return jnp.broadcast_to(dot(weights, spare), spare.shape) >= 0 if pooled else spare >= 0
+
+        def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            steps, active, xi, states, best = carry
+            *after, length = jax.vmap(self.step)(whitened, xi, states)
+            gap = jax.vmap(newton.gap)(after[1])
+            moved = active & (gap > 0) & (length > 1e-3) & jnp.isfinite(gap + after[0].sum(1))
+            xi, states = chosen(moved, tuple(after), (xi, states))
+            gap = jnp.where(moved, gap, 0)
+
+            # Sure bounds cost products with every row, so they wait until the gap looks small.
+            value = dot(v, self.centre.x) + (whitened * xi).sum(1)
+            due = within(gap, value, 2.0) | ~moved | (steps + 1 >= max_steps) | ~self.bounded
+            due &= active
+
+            def improved() -> _Bounds:
+                return chosen(due, jax.vmap(self.improve)(best, v, xi, states), best)
+
+            best = lax.cond(due.any(), improved, lambda: best)
+            sure = best.upper - best.lower
+            # Once rounding makes up the sure gap, more steps cannot close it.
+            hopeless = within(gap, value, 0.02, False) | ~moved | ~self.bounded
+            active &= ~(due & (within(sure, best.upper) | hopeless))
+            return steps + 1, active, xi, states, best
+
+        first = (jnp.int32(0), length > 0, *jax.vmap(self.start)(whitened))
+        steps, *_, best = lax.while_loop(
+            lambda carry: carry[1].any() & (carry[0] < max_steps),
+            iterate,
+            (*first, jax.vmap(self.nothing_yet)(v)),
+        )
+        beta, found = best.point[:, : self.p] * program.unit, best.lower > -jnp.inf
+        if not self.F.is_convex:
+            anchor = self.interior.anchor
+            origin = holds_origin(self.F)
+            start = jnp.where(origin, 0, anchor[: self.p] * program.unit)
+            beta, met = jax.vmap(functools.partial(within_nonconvex, self.F, start))(beta)
+            found &= met & (origin | self.interior.holds(anchor))
+        lower = jnp.where(found, (V * beta).sum(1), -jnp.inf)
+        upper = best.upper * jnp.where(length > 0, scale, 1)
+        upper += 4 * eps(V) * jnp.abs(upper)
+        converged = jnp.isfinite(upper) & (upper - lower <= tol * jnp.abs(upper) + floor * scale)
+        ys = tuple(y * scale[:, None] for y in best.ys)
+        return upper, (best.x, ys), lower, beta, converged
