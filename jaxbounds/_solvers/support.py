@@ -11,6 +11,7 @@ from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.precision import same_floats
+from jaxbounds._solvers.conic import conic_support
 from jaxbounds._solvers.result import Support
 from jaxbounds._solvers.two_ellipsoids import two_ellipsoid_support
 
@@ -81,7 +82,7 @@ def solve_support(
     """The support for each row of V, and whether the class was proved empty."""
     E = outer_ellipsoids(F, V.shape[1])
     if not (is_ellipsoidal(F) and E.count <= 2):
-        raise NotImplementedError("Only one or two ellipsoids have a support function so far.")
+        return conic_support(F, V, tol=tol, max_steps=max_steps, on_average=on_average)
     upper, lower, beta, rounding = two_ellipsoid_support(E, V)
     if not F.is_convex:
         lower, beta = _within_left_out(lax.stop_gradient(F), lower, beta)

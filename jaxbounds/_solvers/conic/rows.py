@@ -1,5 +1,6 @@
 """Linear constraints."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,4 +56,4 @@ class Rows(Bound):
             return State(ds, tuple((change - z * d) / s for change, s, z, d in sides))
 
         weights = [z / s for s, z in zip(state.s, state.z, strict=True)]
-        return Linearized(sum(weights[1:], weights[0]), None, respond)
+        return Linearized(functools.reduce(jnp.add, weights), None, respond)

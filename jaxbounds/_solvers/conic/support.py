@@ -161,10 +161,10 @@ class _Solver:
 
         def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             steps, active, xi, states, best = carry
-            *after, length = jax.vmap(self.step)(whitened, xi, states)
-            gap = jax.vmap(newton.gap)(after[1])
-            moved = active & (gap > 0) & (length > 1e-3) & jnp.isfinite(gap + after[0].sum(1))
-            xi, states = chosen(moved, tuple(after), (xi, states))
+            new_xi, new_states, length = jax.vmap(self.step)(whitened, xi, states)
+            gap = jax.vmap(newton.gap)(new_states)
+            moved = active & (gap > 0) & (length > 1e-3) & jnp.isfinite(gap + new_xi.sum(1))
+            xi, states = chosen(moved, (new_xi, new_states), (xi, states))
             gap = jnp.where(moved, gap, 0)
 
             # Sure bounds cost products with every row, so they wait until the gap looks small.
@@ -183,7 +183,7 @@ class _Solver:
             return steps + 1, active, xi, states, best
 
         first = (jnp.int32(0), length > 0, *jax.vmap(self.start)(whitened))
-        steps, *_, best = lax.while_loop(
+        *_, best = lax.while_loop(
             lambda carry: carry[1].any() & (carry[0] < max_steps),
             iterate,
             (*first, jax.vmap(self.nothing_yet)(v)),
