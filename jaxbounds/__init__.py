@@ -40,24 +40,30 @@ from jaxbounds._complexity.trace import (
     trace_objective,
 )
 from jaxbounds._risk.certificate import Certificate, best_of
+from jaxbounds._risk.certify import certify
 from jaxbounds._risk.classical import (
     hard_margin_bound,
     realizable_vc_bound,
     soft_margin_bound,
     vc_bound,
 )
+from jaxbounds._risk.covering import covering_bound
 from jaxbounds._risk.holdout import holdout_bound, holdout_loss_bound
 from jaxbounds._risk.kl import kl_inverse
 from jaxbounds._risk.losses import absolute_loss, ramp_loss, squared_loss
 from jaxbounds._risk.pac_bayes import pac_bayes
+from jaxbounds._risk.rademacher import risk_bound
 from jaxbounds._solvers.result import Support
 from jaxbounds._solvers.support import support
 from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation, prepare
 from jaxbounds._sweep.run import sweep
+from jaxbounds._training.descent import Descent, descend_constants, descend_gamma
+from jaxbounds._training.penalty import complexity_penalty
 
 __all__ = [
     "Certificate",
+    "Descent",
     "Estimate",
     "FeatureMap",
     "LinearClass",
@@ -67,8 +73,13 @@ __all__ = [
     "ball",
     "best_of",
     "bounded_labels",
+    "certify",
     "coefficient_bounds",
+    "complexity_penalty",
     "cone",
+    "covering_bound",
+    "descend_constants",
+    "descend_gamma",
     "ellipsoid",
     "enclosing_ellipsoid",
     "energy",
@@ -98,6 +109,7 @@ __all__ = [
     "ramp_loss",
     "realizable_vc_bound",
     "relative",
+    "risk_bound",
     "robust_labels",
     "smoothness",
     "soft_margin_bound",

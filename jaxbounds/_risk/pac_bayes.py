@@ -10,6 +10,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
+from jaxbounds._classes.ellipsoids import count_weights
+from jaxbounds._classes.linear_class import LinearClass, checked_class
+from jaxbounds._complexity.trace import enclosing_ellipsoid
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
 from jaxbounds._numerics.envelope import optimal_value
@@ -92,6 +95,15 @@ def _checked_unlabeled(rows: Numbers, p: int, randomized: bool) -> Array:
 
 def _checked_covariance(covariance: Any, gamma: Numbers | None, p: int) -> tuple[Array, bool]:
     """Σ or its inverse, and whether it is the inverse."""
+    if isinstance(covariance, LinearClass):
+        F = checked_class(covariance, p)
+        if gamma is None:
+            gamma = np.ones(count_weights(F, p), np.float32)
+        advice = "A_γ is not: add a ball to the class, and give it weight."
+        if checks.is_traced((F, gamma)):
+            return enclosing_ellipsoid(F, gamma, p), True
+        with jax.ensure_compile_time_eval():
+            return _definite(enclosing_ellipsoid(F, gamma, p), advice), True
     if gamma is not None:
         raise ValueError("gamma weighs the constraints of a class. Pass one as covariance.")
     matrix = checks.finite("covariance", covariance, (0, 1, 2))

@@ -40,3 +40,33 @@ def sample(seed, n=200, p=3, dtype=np.float32):
     X = rng.normal(size=(n, p))
     X[:, 0] += 2 * y
     return X.astype(dtype), y.astype(dtype)
+
+
+def to_mp(array):
+    return mp.matrix(np.asarray(array, float).tolist())
+
+
+@precisely
+def trace_bound(X, A):
+    """sqrt(tr(X A⁻¹ Xᵀ))/n."""
+    product = to_mp(np.asarray(X, float).T @ np.asarray(X, float)) * to_mp(A) ** -1
+    return mp.sqrt(mp.fsum(product[j, j] for j in range(len(A)))) / len(X)
+
+
+@precisely
+def grid_point(length):
+    """The length rounded up to 1.05^j, and the payment −ln(weight_j)."""
+    ratio = mp.mpf("1.05")
+    spread, j = 1 / mp.log(ratio), mp.ceil(mp.log(exact(length), ratio))
+    total = mp.pi / spread * mp.coth(mp.pi * spread)
+    return ratio**j, mp.log(total * (spread**2 + j**2))
+
+
+@precisely
+def form_a(empirical, complexity, n, delta=0.05, payment=0, ceiling=1, lipschitz=1):
+    surprise = payment - mp.log(delta)
+    return exact(empirical) + 2 * lipschitz * complexity + ceiling * mp.sqrt(2 * surprise / n)
+
+
+def mean_ramp(X, y, beta, margin=1.0):
+    return np.clip(1 - y * (np.asarray(X, float) @ np.asarray(beta, float)) / margin, 0, 1).mean()

@@ -1,0 +1,110 @@
+"""The Rademacher risk bound in its three forms."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
+from jaxbounds._numerics.precision import same_floats
+from jaxbounds._risk import inputs
+from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, round_up
+from jaxbounds._risk.losses import Loss, checked_loss, is_valid_loss
+
+FIXED_CLASS = "the class and the loss, with their constants, were chosen without these rows"
+FIXED_KEY = "the key and the number of draws were not chosen by the result"
+
+_SIZE_OF_CLASS = Range(lambda x: x >= 0, "at least 0")
+
+
+def risk_bound(
+    empirical: Numbers,
+    complexity: Numbers,
+    n: Numbers,
+    *,
+    loss: Loss | None = None,
+    expected: bool = False,
+    draws: Numbers | None = None,
+    mgf_bound: Numbers | None = None,
+    delta: Numbers = 0.05,
+) -> Certificate:
+    """empirical + 2κ·complexity + c·sqrt(2·ln(1/δ)/n), for any fixed class of functions.
+
+    The loss lies in [0, c] and is κ-Lipschitz. For a linear class `certify` does all of this.
+
+    Args:
+        empirical: The model's mean loss on the sample.
+        complexity: A sure upper bound on the class's Rademacher complexity on the sample.
+        n: The number of examples.
+        loss: By default the ramp with margin 1, on two labels.
+        expected: True if `complexity` is a constant that bounds the mean over samples, such as
+            radius·row_norm/√n. The last term is then halved. Decide before seeing the data.
+        draws: T, if `complexity` is the Monte Carlo mean of T draws of random signs (not of
+            normal numbers). The last term then grows by the factor 1 + 2nκ²·mgf_bound/(Tc²).
+        mgf_bound: That field of the estimate, together with `draws`.
+        delta: The probability that the bound fails, over the sample and the draws.
+
+    Examples:
+        >>> print(f"{jb.risk_bound(0.1, 0.02, n=10_000).risk:.3f}")
+        0.164
+    """
+    if (draws is None) != (mgf_bound is None) or (expected and draws is not None):
+        raise ValueError("Pass draws and mgf_bound together, and neither with expected=True.")
+    empirical, n = checks.scalar("empirical", empirical, NOT_NEGATIVE), inputs.sample_size(n)
+    noise = None
+    if draws is None:
+        complexity = checks.scalar("complexity", complexity, _SIZE_OF_CLASS)
+    else:
+        complexity = checks.scalar("complexity", complexity, checks.NOT_NAN)
+        noise = (
+            checks.scalar("mgf_bound", mgf_bound, _SIZE_OF_CLASS),
+            inputs.sample_size(draws, "draws"),
+        )
+    delta = inputs.failure_probability(delta)
+    arrays = same_floats((empirical, complexity, n, checked_loss(loss), noise, delta))
+    return _risk_bound(*arrays, expected=bool(expected))
+
+
+@functools.partial(jax.jit, static_argnames="expected")
+def _risk_bound(
+    empirical: Array,
+    complexity: Array,
+    n: Array,
+    loss: Loss,
+    noise: tuple[Array, Array] | None,
+    delta: Array,
+    expected: bool,
+) -> Certificate:
+    method, assumptions = "Rademacher", (FRESH_FEATURES, RANDOM_ROWS, FIXED_CLASS)
+    surprise, error = -jnp.log(delta), None
+    if expected:
+        method, surprise = "Rademacher, expected complexity", surprise / 4
+    elif noise is not None:
+        method, assumptions = "Rademacher, Monte Carlo", (*assumptions, FIXED_KEY)
+        error = safe.sqrt(noise[0] / noise[1])
+    parts = risk_parts(empirical, complexity, error, n, loss, surprise)
+    parts = safe.nan_unless(is_valid_loss(loss) & ~jnp.isnan(parts[0]), parts)
+    return Certificate(
+        *parts, delta, method, False, assumptions, loss.quantity, ceiling=loss.ceiling
+    )
+
+
+def risk_parts(
+    empirical: Array, complexity: Array, error: Array | None, n: Array, loss: Loss, surprise: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The risk and its three parts, where `surprise` is ln(1/δ).
+
+    `error` is sqrt(mgf_bound/draws) if `complexity` is a Monte Carlo mean.
+    """
+    # An unbounded class is set aside, so that the gradients of the other parts stay finite.
+    unbounded = (complexity == jnp.inf) | (error is not None and error == jnp.inf)
+    size = 2 * loss.lipschitz * jnp.where(unbounded | (complexity < 0), 0, complexity)
+    confidence = loss.ceiling * jnp.sqrt(2 * surprise / n)
+    if error is not None:
+        relative = jnp.where(unbounded, 0, error) * loss.lipschitz / loss.ceiling
+        confidence *= 1 + 2 * n * relative**2
+    infinite = jnp.where(unbounded, jnp.inf, 0.0)
+    risk = round_up(empirical + size + confidence)
+    return risk + infinite, empirical, size + infinite, confidence

@@ -1,0 +1,61 @@
+"""Paying for constants that were chosen on the sample: a union bound over a geometric grid."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbounds._classes.constraints import Constraint
+from jaxbounds._classes.linear_class import LinearClass, largest_constant
+
+# η. A finer grid rounds less and pays more; the two balance near here for any useful bound.
+RATIO = 1.05
+_SPREAD = 1 / math.log(RATIO)
+_LOG_TOTAL_WEIGHT = math.log(math.pi / _SPREAD / math.tanh(math.pi * _SPREAD))
+# Keeps the smooth bound above the rounded one where solvers stop just short of their optimum.
+_HEADROOM = 1.001
+
+
+class Payment(NamedTuple):
+    """Take `factor` times the complexity of `F`, and add `surprise` to ln(1/δ)."""
+
+    F: LinearClass
+    factor: float
+    surprise: Array
+
+
+def stretched(term: Constraint, factor: Array) -> Constraint:
+    """The term with its positive constants `factor` times as long."""
+    movable = (term.constant > 0) & (term.constant < jnp.inf)
+    longer = jnp.where(movable, term.constant, 0) * (factor**2 if term.is_squared else factor)
+    return term.with_constant(jnp.where(movable, longer, term.constant))
+
+
+def pay(F: LinearClass, used: tuple[bool, ...], unit: Array, smooth: bool) -> Payment:
+    """Rounds each used constant up to unit·η^j, or bounds the result smoothly.
+
+    A term that the complexity does not use is free: the bound is that of the class without it.
+    """
+    terms, surprise = [], jnp.zeros_like(unit)
+    for term, is_used in zip(F.terms, used, strict=True):
+        if is_used:
+            term, cost = _pay_one(term, unit, smooth)
+            surprise += cost
+        terms.append(term)
+    return Payment(LinearClass(tuple(terms)), RATIO * _HEADROOM if smooth else 1.0, surprise)
+
+
+def _pay_one(term: Constraint, unit: Array, smooth: bool) -> tuple[Constraint, Array]:
+    # A negative constant would not grow with the others. At 0 it needs no grid.
+    term = term.with_constant(jnp.where(term.constant < 0, 0, term.constant))
+    largest = largest_constant(term)
+    tuned = largest > 0
+    log_length = jnp.log(jnp.where(tuned, largest, 1)) / (2 if term.is_squared else 1)
+    place = (log_length - jnp.log(unit)) * _SPREAD
+    if smooth:
+        index = jnp.sqrt((place + 0.5) ** 2 + 0.25) + 0.5
+    else:
+        index = jnp.ceil(place)
+        term = stretched(term, jnp.exp((index - place) / _SPREAD))
+    return term, jnp.where(tuned, _LOG_TOTAL_WEIGHT + jnp.log(_SPREAD**2 + index**2), 0)

@@ -1,0 +1,1 @@
+"""Fit under constraints, minimize a certificate, and the regularizer."""
