@@ -23,14 +23,28 @@ from jaxbounds._classes.shapes import (
     norm_constraint,
     quadratic,
 )
+from jaxbounds._complexity.calculus import transformed_complexity
 from jaxbounds._complexity.comparison import (
     gaussian_from_rademacher,
     paper_lower_bound,
     paper_variance_bound,
     rademacher_from_gaussian,
 )
+from jaxbounds._complexity.covering.best import log_covering_number
 from jaxbounds._complexity.covering.cap import log_cap_fraction
+from jaxbounds._complexity.covering.chaining import chaining_bound
+from jaxbounds._complexity.covering.counting import log_constrained_lattice_covering
+from jaxbounds._complexity.covering.lattice import log_lattice_covering
+from jaxbounds._complexity.covering.volume import log_cap_covering
 from jaxbounds._complexity.estimate import Estimate
+from jaxbounds._complexity.expected import expected_complexity_bound, expected_complexity_interval
+from jaxbounds._complexity.finite import (
+    finite_class_bound,
+    finite_class_complexity,
+    finite_class_lemma,
+    l1_ball_bound,
+)
+from jaxbounds._complexity.kernels import kernel_trace_bound
 from jaxbounds._complexity.lower import lower_bound
 from jaxbounds._complexity.monte_carlo import gaussian_complexity, rademacher_complexity
 from jaxbounds._complexity.trace import (
@@ -74,6 +88,7 @@ __all__ = [
     "best_of",
     "bounded_labels",
     "certify",
+    "chaining_bound",
     "coefficient_bounds",
     "complexity_penalty",
     "cone",
@@ -83,6 +98,11 @@ __all__ = [
     "ellipsoid",
     "enclosing_ellipsoid",
     "energy",
+    "expected_complexity_bound",
+    "expected_complexity_interval",
+    "finite_class_bound",
+    "finite_class_complexity",
+    "finite_class_lemma",
     "gaussian_complexity",
     "gaussian_from_rademacher",
     "graph_smoothness",
@@ -90,10 +110,16 @@ __all__ = [
     "hard_margin_bound",
     "holdout_bound",
     "holdout_loss_bound",
+    "kernel_trace_bound",
     "kl_inverse",
     "knn_graph",
+    "l1_ball_bound",
     "label_product",
+    "log_cap_covering",
     "log_cap_fraction",
+    "log_constrained_lattice_covering",
+    "log_covering_number",
+    "log_lattice_covering",
     "lower_bound",
     "must_link",
     "norm_constraint",
@@ -119,5 +145,6 @@ __all__ = [
     "sweep",
     "trace_bound",
     "trace_objective",
+    "transformed_complexity",
     "vc_bound",
 ]

@@ -1,0 +1,103 @@
+"""The least of the closed-form covering bounds that apply to a class."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._classes.constraints import Cones, Halfspaces
+from jaxbounds._classes.ellipsoids import outer_ellipsoids
+from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._complexity.closed_forms import largest_norm
+from jaxbounds._complexity.covering import image, lattice, volume
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._solvers.subspace import find_subspace
+from jaxbounds._solvers.trace import solve_trace, trace_root
+
+
+class Sizes(NamedTuple):
+    """Of three sets around the image. Each is +∞ where no such set is known."""
+
+    design: image.Design
+    # The root of the sum of an ellipsoid's squared axes.
+    width: Array
+    # The length of the 2p corners of a hull.
+    hull: Array
+    # The radius of a ball.
+    outer: Array
+    # The same or less, but good only as a threshold: its γ does not minimize it, so no
+    # gradient comes from the solution.
+    threshold: Array
+    # ‖X‖_op/√n, if F has a ball.
+    stretch: Array | None
+
+
+def log_covering_number(
+    X: Numbers, F: LinearClass, eps: Numbers, *, mask: Numbers | None = None
+) -> Array:
+    """An upper bound on ln N(ε), the covering number of {Xβ : β in F} in the norm ‖·‖₂/√n.
+
+    It is the least of three closed forms: `log_cap_covering`, the smooth `log_lattice_covering`,
+    and k·ln(1 + 2W/(ε√k)) for the best ellipsoid around F, where k = min(n, p) and W is √n times
+    the trace bound. It is 0 once a single ball is known to do.
+
+    The result is +∞ for an unbounded class, and for one that only cones or half-spaces bound,
+    unless they are `coefficient_bounds`. Add a ball to those.
+
+    Args:
+        X: The sample, of shape (n, p).
+        F: Any class.
+        eps: The radius ε: a scalar, or a vector of radii.
+        mask: Which rows count.
+
+    Examples:
+        >>> X, U = np.random.default_rng(0).normal(size=(2, 100, 10))
+        >>> print(f"{jb.log_covering_number(X, jb.ball(1.0), 0.1):.1f}")
+        30.2
+        >>> print(f"{jb.log_covering_number(X, jb.ball(1.0) & jb.energy(U, 4.0), 0.1):.1f}")
+        16.1
+    """
+    X, F, eps, mask = image.checked_arguments(X, F, eps, mask)
+    return _least_bound(measure(X, F, mask), F, eps)
+
+
+@jax.jit
+def _least_bound(sizes: Sizes, F: LinearClass, eps: Array) -> Array:
+    design = sizes.design
+    bounds = [
+        volume.ellipsoid(sizes.width, jnp.minimum(design.n, design.columns), eps),
+        lattice.hull(design, sizes.hull, eps, smooth=True),
+    ]
+    # Without a cut, the ellipsoid's bound is never above this one.
+    if sizes.stretch is not None and image.implied_halfspaces(F):
+        bounds.append(volume.cut_ball(F, len(design.norms), sizes.stretch, eps))
+    value = jnp.where(eps >= sizes.threshold, 0, image.least(bounds, eps))
+    return image.nan_unless_valid(design, F, eps, value)
+
+
+@jax.jit
+def measure(X: Array, F: LinearClass, mask: Array | None) -> Sizes:
+    """The costly part, which does not depend on ε. Chaining shares its compilation."""
+    rows, design = image.design_of(X, mask)
+    p, stretch = X.shape[1], None
+    width = jnp.minimum(image.hull_radius(design, F, 2), image.box_radius(design, F))
+    longest_axis = width
+    # Balls need no search, and no p × p matrix.
+    if not all(image.is_ball(term) or isinstance(term, Halfspaces | Cones) for term in F.terms):
+        root, longest_axis = _best_ellipsoid(rows, F)
+        width = jnp.minimum(width, root)
+    outer = hull = jnp.minimum(width, image.hull_radius(design, F))
+    if image.balls(F):
+        stretch = image.operator_norm(rows)
+        outer = jnp.minimum(hull, image.round_radius(F, p) * stretch)
+    return Sizes(design, width, hull, outer, jnp.minimum(outer, longest_axis), stretch)
+
+
+def _best_ellipsoid(rows: Array, F: LinearClass) -> tuple[Array, Array]:
+    """The width and the longest axis of the image of the trace bound's ellipsoid."""
+    E = outer_ellipsoids(F, rows.shape[1])
+    width, gamma = trace_root(rows, E, None)
+    rows, E, gamma = lax.stop_gradient((rows, E, gamma))
+    solution = solve_trace(rows, E, gamma, find_subspace(E, also=rows))
+    return width, largest_norm(rows, solution)

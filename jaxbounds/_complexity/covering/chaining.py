@@ -1,0 +1,91 @@
+"""From covering numbers at many radii to a bound on the Rademacher complexity."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbounds._classes.linear_class import LinearClass, checked_sample
+from jaxbounds._complexity.calculus import UPPER_BOUND
+from jaxbounds._complexity.covering.best import Sizes, log_covering_number, measure
+from jaxbounds._complexity.covering.image import nan_unless_valid
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import POSITIVE, Numbers
+from jaxbounds._numerics.precision import same_floats, tiny
+
+# The best last radius is about D/√n, so these serve up to n = 10⁹.
+_FRACTIONS = 2 ** (-np.arange(1, 65) / 4)
+
+
+def chaining_bound(
+    X: Numbers,
+    F: LinearClass,
+    *,
+    covering: Callable[..., Numbers] = log_covering_number,
+    radii: Numbers | None = None,
+    mask: Numbers | None = None,
+) -> Array:
+    """An upper bound on the Rademacher complexity, from covering numbers.
+
+    For radii D = e₀ > … > e_J, where a ball of radius D holds the whole class,
+    R̂ ≤ e_J + Σ_j (e_j + e_{j−1})·sqrt(2·ln N(e_j)/n). The result is the least such sum over all
+    subsets of `radii`. Expect a few times the trace bound.
+
+    Args:
+        X: The sample, of shape (n, p).
+        F: Any class.
+        covering: `covering(X, F, radii, mask=mask)` bounds ln N at each radius. Any of the
+            `log_*_covering` functions will do.
+        radii: The radii to choose from. By default 64 of them, from D down to D/65536.
+        mask: Which rows count.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(1000, 5))
+        >>> print(f"{jb.chaining_bound(X, jb.ball(1.0)):.2f}")
+        0.23
+    """
+    if not callable(covering):
+        raise TypeError(
+            f"covering must be a function such as jb.log_lattice_covering, got {covering!r}."
+        )
+    X, F, mask = checked_sample(X, F, mask)
+    if radii is not None:
+        radii = checks.within("radii", checks.floats("radii", radii, 1), POSITIVE)
+        X, F, radii = same_floats((X, F, radii))
+    sizes = measure(X, F, mask)
+    outer, levels = _levels(sizes, F, radii)
+    log_sizes = checks.floats("covering's result", covering(X, F, levels, mask=mask))
+    if log_sizes.shape != levels.shape:
+        raise ValueError(
+            f"covering must return one value for each of the {len(levels)} radii, "
+            f"got shape {log_sizes.shape}."
+        )
+    log_sizes = checks.within("covering's result", log_sizes, UPPER_BOUND)
+    return _best_chain(outer, levels, log_sizes, sizes.design.n)
+
+
+@jax.jit
+def _levels(sizes: Sizes, F: LinearClass, radii: Array | None) -> tuple[Array, Array]:
+    outer = nan_unless_valid(sizes.design, F, sizes.design.n, sizes.outer)
+    if radii is None:
+        unit = jnp.where((outer > 0) & (outer < jnp.inf), outer, 1)
+        radii = jnp.maximum(unit * _FRACTIONS.astype(unit.dtype), tiny(unit))
+    return outer, -jnp.sort(-radii)
+
+
+@jax.jit
+def _best_chain(outer: Array, radii: Array, log_sizes: Array, n: Array) -> Array:
+    """A shortest path through the levels. `costs[j]` is the least sum of a chain that ends at j."""
+    bounded, usable = outer != jnp.inf, log_sizes != jnp.inf
+    levels = jnp.concatenate([jnp.where(bounded, outer, 0)[None], radii])
+    rates = safe.sqrt(2 * jnp.where(usable, log_sizes, 0).astype(n.dtype) / n)
+
+    def extend(costs: Array, j: Array) -> tuple[Array, None]:
+        cost = (costs + (levels + levels[j + 1]) * rates[j]).min()
+        return costs.at[j + 1].set(jnp.where(usable[j], cost, jnp.inf)), None
+
+    start = jnp.full_like(levels, jnp.inf).at[0].set(0)
+    costs, _ = lax.scan(extend, start, jnp.arange(len(radii)))
+    return jnp.where(bounded, (costs + levels).min(), jnp.inf)

@@ -1,0 +1,102 @@
+"""The expected Rademacher complexity E R̂, a property of the distribution and not of one sample."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._complexity.calculus import UPPER_BOUND
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import NOT_NEGATIVE, OPEN_UNIT, Numbers, Range
+from jaxbounds._numerics.precision import same_floats
+
+COUNT = Range(lambda x: (x >= 1) & (x < math.inf) & (x.round() == x), "a whole number, at least 1")
+
+
+class Interval(NamedTuple):
+    """Two ends that hold together with probability 1 − δ."""
+
+    lower: Array
+    upper: Array
+
+
+def expected_complexity_bound(radius: Numbers, *, data_radius: Numbers, n: Numbers) -> Array:
+    """E R̂ ≤ radius·data_radius/√n, for the ℓ2 ball and samples of n examples.
+
+    ‖x‖₂ ≤ data_radius must hold for the distribution, not just for one sample. For a kernel it is
+    k(x, x) ≤ data_radius², so 1 for the Gaussian kernel.
+
+    Examples:
+        >>> print(jb.expected_complexity_bound(2.0, data_radius=1.0, n=16))
+        0.5
+    """
+    radius = checks.scalar("radius", radius, NOT_NEGATIVE)
+    data_radius = checks.scalar("data_radius", data_radius, NOT_NEGATIVE)
+    return _bound(*same_floats((radius, data_radius, checks.scalar("n", n, COUNT))))
+
+
+@jax.jit
+def _bound(radius: Array, data_radius: Array, n: Array) -> Array:
+    return radius * data_radius / jnp.sqrt(n)
+
+
+def expected_complexity_interval(
+    lower: Numbers, upper: Numbers, *, n: Numbers, value_bound: Numbers, delta: Numbers = 0.05
+) -> Interval:
+    """An interval for E R̂, from bounds on R̂ for k independent samples of n examples each.
+
+    The mean of R̂ over the samples is within b·sqrt(2·ln(2/δ)/(nk)) of E R̂, where b is
+    `value_bound`. The class must not depend on the samples. The ends are constants to `grad`.
+
+    Args:
+        lower: A lower bound on R̂: a scalar for one sample, or one value for each, (k,).
+        upper: An upper bound of the same shape. If the two are the ends of Monte Carlo intervals,
+            the result fails with probability at most `delta` plus all of their δ.
+        n: The number of examples in each sample.
+        value_bound: b, with |f(x)| ≤ b almost surely for every f in the class.
+        delta: The probability that the samples mislead.
+
+    Examples:
+        >>> ends = jb.expected_complexity_interval([0.1, 0.2], [0.2, 0.3], n=5000, value_bound=1.0)
+        >>> print(f"{ends.lower:.3f} {ends.upper:.3f}")
+        0.123 0.277
+    """
+    lower = checks.within("lower", checks.floats("lower", lower, (0, 1)), checks.FINITE)
+    upper = checks.within("upper", checks.floats("upper", upper, (0, 1)), UPPER_BOUND)
+    if lower.shape != upper.shape or lower.size == 0:
+        raise ValueError(
+            "lower and upper need one entry for each sample, "
+            f"got shapes {lower.shape} and {upper.shape}."
+        )
+    n, delta = checks.scalar("n", n, COUNT), checks.scalar("delta", delta, OPEN_UNIT)
+    value_bound = checks.scalar("value_bound", value_bound, NOT_NEGATIVE)
+    lower, upper, n, value_bound, delta = same_floats((lower, upper, n, value_bound, delta))
+    if not checks.is_traced((lower, upper, value_bound)):
+        _check_order(lower, upper, value_bound)
+    return _interval(lower, upper, n, value_bound, delta)
+
+
+def _is_ordered(lower: Array, upper: Array, value_bound: Array) -> Array:
+    # Two bounds that meet may cross by rounding.
+    return ((lower <= upper * 1.001) & (lower <= value_bound * 1.001)).all()
+
+
+def _check_order(*bounds: Array) -> None:
+    lower, upper, value_bound = jax.device_get(bounds)
+    if not _is_ordered(lower, upper, value_bound):
+        raise ValueError(
+            f"lower must be at most upper and value_bound, got {lower}, {upper} and {value_bound}. "
+            "Pass the lower bounds first, and a value_bound that holds for every prediction."
+        )
+
+
+@jax.jit
+def _interval(lower: Array, upper: Array, n: Array, value_bound: Array, delta: Array) -> Interval:
+    deviation = value_bound * jnp.sqrt(2 * (math.log(2) - jnp.log(delta)) / (n * lower.size))
+    ends = Interval(
+        jnp.maximum(jnp.maximum(lower, 0).mean() - deviation, 0),
+        jnp.minimum(jnp.minimum(upper, value_bound).mean() + deviation, value_bound),
+    )
+    return lax.stop_gradient(safe.nan_unless(_is_ordered(lower, upper, value_bound), ends))

@@ -1,0 +1,139 @@
+"""Finite classes, and the ℓ1 ball, which is the hull of one."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._complexity.closed_forms import ClosedForms
+from jaxbounds._complexity.draws import counted_rows_first, signed_sums
+from jaxbounds._complexity.estimate import Estimate, estimate
+from jaxbounds._complexity.expected import COUNT
+from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
+from jaxbounds._numerics.precision import same_floats
+
+# How many signed sums are held at once, so that memory does not grow with the draws.
+_ROUND_SUMS = 2**24
+
+
+def finite_class_lemma(*, size: Numbers, n: Numbers, value_bound: Numbers = 1.0) -> Array:
+    """R̂ ≤ B·sqrt(2·ln K/n) on any n examples, for K functions with values in [−B, B].
+
+    K is `size` and B is `value_bound`. `finite_class_bound` is tighter once the values are known.
+
+    Examples:
+        >>> print(f"{jb.finite_class_lemma(size=100, n=1000):.3f}")
+        0.096
+    """
+    size, n = checks.scalar("size", size, COUNT), checks.scalar("n", n, COUNT)
+    return _lemma(*same_floats((size, n, checks.scalar("value_bound", value_bound, NOT_NEGATIVE))))
+
+
+@jax.jit
+def _lemma(size: Array, n: Array, value_bound: Array) -> Array:
+    return value_bound * safe.sqrt(2 * jnp.log(size) / n)
+
+
+def finite_class_bound(values: Numbers, *, mask: Numbers | None = None) -> Array:
+    """R̂ ≤ max_k ‖f_k‖₂·sqrt(2·ln K)/n, from a table of values.
+
+    Args:
+        values: Of shape (n, K). Column k holds f_k on the n examples.
+        mask: Which rows count.
+
+    Examples:
+        >>> print(f"{jb.finite_class_bound([[1.0, -1.0], [1.0, 1.0]]):.3f}")
+        0.833
+    """
+    values, mask = checks.sample(values, mask, "values")
+    return _hull_bound(*same_floats((values, 1.0)), mask, math.log(values.shape[1]))
+
+
+def l1_ball_bound(X: Numbers, radius: Numbers, *, mask: Numbers | None = None) -> Array:
+    """R̂ ≤ radius·max_j ‖column j‖₂·sqrt(2·ln 2p)/n, for ‖β‖₁ ≤ radius.
+
+    It holds for any class inside that ball, and for the Gaussian complexity too. It grows like
+    sqrt(ln p), where the trace bound grows like √p.
+
+    Examples:
+        >>> print(f"{jb.l1_ball_bound(np.ones((100, 10_000)), 1.0):.3f}")
+        0.445
+    """
+    X, mask = checks.sample(X, mask)
+    radius = checks.scalar("radius", radius, NOT_NEGATIVE)
+    return _hull_bound(*same_floats((X, radius)), mask, math.log(2 * X.shape[1]))
+
+
+@jax.jit
+def _hull_bound(values: Array, scale: Array | float, mask: Array | None, log_size: float) -> Array:
+    values, n = safe.counted_rows(values, mask)
+    longest = safe.norm(values / n, axis=0).max()
+    bound = scale * longest * jnp.sqrt(2 * jnp.asarray(log_size, values.dtype))
+    return safe.nan_unless(safe.all_finite(values), bound)
+
+
+def finite_class_complexity(
+    key: Array,
+    values: Numbers,
+    *,
+    draws: int = 1024,
+    delta: Numbers = 0.05,
+    mask: Numbers | None = None,
+) -> Estimate:
+    """The mean of max_k Σ σ_i f_k(x_i)/n over random signs σ, from a table of values.
+
+    It is also the complexity of all weighted averages of the K functions, such as an ensemble's
+    votes. Each row's mean is subtracted first: that shift leaves the complexity as it is, and
+    takes what the functions share out of the variance.
+
+    Args:
+        key: A JAX random key.
+        values: Of shape (n, K). Column k holds f_k on the n examples.
+        draws: How many σ to draw.
+        delta: The probability that the interval misses.
+        mask: Which rows count.
+
+    Examples:
+        >>> result = jb.finite_class_complexity(jax.random.key(0), [[1.0, -1.0], [1.0, -1.0]])
+        >>> print(result.lower <= 0.5 <= result.upper)
+        True
+    """
+    key, draws = checks.random_key(key), checks.static_count("draws", draws)
+    values, mask = checks.sample(values, mask, "values")
+    delta = checks.scalar("delta", delta, checks.OPEN_UNIT).astype(values.dtype)
+    return _sample(draws, key, *same_floats((values, delta)), mask)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _sample(draws: int, key: Array, values: Array, delta: Array, mask: Array | None) -> Estimate:
+    size = values.shape[1]
+    lemma = _hull_bound(values, 1.0, mask, math.log(size))
+    values, n = counted_rows_first(values, mask)
+    valid = safe.all_finite(values, delta) & (n > 0)
+    # The maximum alone would give a NaN a gradient of 0.
+    values = safe.nan_unless(valid, values)
+    # Differences first, so that the mean's rounding is small next to them.
+    centred = (values - values[:, :1]) / n
+    centred -= centred.mean(1, keepdims=True)
+    rounds = -(-draws // max(_ROUND_SUMS // size, 32))
+
+    @jax.checkpoint
+    def one_round(key: Array) -> Array:
+        return signed_sums(key, centred, -(-draws // rounds), "rademacher").max(1)
+
+    maxima = lax.map(one_round, jax.random.split(key, rounds)).ravel()[:draws]
+    longest = safe.norm(centred, axis=0).max()
+    # 0 is in the hull, so R̂ is at least half of E|σᵀf| for each f, which Khintchine bounds.
+    sure = ClosedForms(longest / math.sqrt(8), jnp.full_like(longest, jnp.inf), longest)
+    result = estimate(maxima, maxima, jnp.asarray(True), sure, delta, "rademacher")
+    # These do not bound the variance, as `ClosedForms.upper` has to.
+    ceilings = (lemma, longest * math.sqrt(2 * math.log(size)), jnp.abs(centred).max(1).sum())
+    ceiling = lax.stop_gradient(jnp.stack(ceilings).min())
+    result = dataclasses.replace(
+        result, lower=jnp.minimum(result.lower, ceiling), upper=jnp.minimum(result.upper, ceiling)
+    )
+    return safe.nan_unless(valid, result)

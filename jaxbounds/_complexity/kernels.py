@@ -1,0 +1,208 @@
+"""The trace bound in a kernel's feature space, from Gram matrices alone.
+
+The textbook formula is a difference that cancels, and a search over γ finds the cancellation.
+So the search only proposes a matrix Y, and the value comes from a bound that holds for every Y:
+
+    n·R̂ ≤ radius·‖Φ_X − Y·G·Φ_U‖_F + √c·‖Y‖_F,
+
+where the rows of Φ are feature vectors. Its minimum over Y is the trace bound at the best γ.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbounds._numerics import checks, linalg, safe
+from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
+from jaxbounds._numerics.envelope import optimal_value
+from jaxbounds._numerics.precision import dot, eps, same_floats, sum_rounding
+
+_BISECTIONS = 48
+# A squared length this far below 0, relative to its terms, is no rounding error.
+_NOT_A_KERNEL = 1e-3
+
+
+class _Problem(NamedTuple):
+    diagonal: Array
+    K_XU: Array
+    K_UU: Array
+    operator: Array | None
+    radius: Array
+    c: Array
+
+
+def kernel_trace_bound(
+    K_XX: Numbers,
+    radius: Numbers,
+    *,
+    K_XU: Numbers | None = None,
+    K_UU: Numbers | None = None,
+    c: Numbers | None = None,
+    operator: Numbers | None = None,
+    mask: Numbers | None = None,
+) -> Array:
+    """An upper bound on the Rademacher complexity of {f : ‖f‖ ≤ radius, ‖G·f(U)‖² ≤ c}.
+
+    ‖f‖ is the norm of a kernel k. The ball alone gives radius·sqrt(tr K_XX)/n. With knowledge on
+    m unlabeled points U it is the trace bound at the best γ, so the linear kernel gives
+    `trace_bound(X, ball(radius) & smoothness(U, c, G))`. It allows for rounding in the Gram
+    matrices, and so never falls below sqrt(m·eps) times the bound of the ball.
+
+    Args:
+        K_XX: k(x_i, x_j), of shape (n, n), or just its diagonal, (n,).
+        radius: The radius of the ball in feature space.
+        K_XU: k(x_i, u_j), of shape (n, m).
+        K_UU: k(u_i, u_j), of shape (m, m).
+        c: The bound on ‖G·f(U)‖². It comes together with `K_XU` and `K_UU`.
+        operator: G, of shape (rows, m). By default the identity, as in `energy`.
+        mask: Which of the n examples count.
+
+    Examples:
+        >>> from sklearn.metrics.pairwise import rbf_kernel
+        >>> X, U = np.linspace(0, 1, 25)[:, None], np.linspace(0, 1, 10)[:, None]
+        >>> print(f"{jb.kernel_trace_bound(rbf_kernel(X), 5.0):.3f}")
+        1.000
+        >>> knowledge = dict(K_XU=rbf_kernel(X, U), K_UU=rbf_kernel(U), c=1.0)
+        >>> print(f"{jb.kernel_trace_bound(rbf_kernel(X), 5.0, **knowledge):.3f}")
+        0.120
+    """
+    diagonal, mask = _checked_diagonal(K_XX, mask)
+    radius = checks.scalar("radius", radius, NOT_NEGATIVE)
+    missing = [name for name, x in {"K_XU": K_XU, "K_UU": K_UU, "c": c}.items() if x is None]
+    if len(missing) == 3 and operator is None:
+        return _ball_bound(*same_floats((diagonal, radius)), mask)
+    if missing:
+        raise TypeError(f"Knowledge needs K_XU, K_UU and c together. Pass {' and '.join(missing)}.")
+
+    K_XU, K_UU, operator = _checked_knowledge(len(diagonal), K_XU, K_UU, operator, mask)
+    # The matrices keep the errors of the type they came in, however wide the arithmetic is.
+    rounding = (len(K_UU) + 8) * max(map(eps, (diagonal, K_XU, K_UU)))
+    problem = _Problem(diagonal, K_XU, K_UU, operator, radius, checks.scalar("c", c, NOT_NEGATIVE))
+    bound = _knowledge_bound(same_floats(problem), mask, rounding)
+    if not checks.is_traced(bound) and np.isnan(bound):
+        raise ValueError(
+            "K_XX, K_XU and K_UU must come from one positive semidefinite kernel, but together "
+            "they give a negative squared length. Compute all three with the same parameters."
+        )
+    return bound
+
+
+def _checked_diagonal(K_XX: Numbers, mask: Numbers | None) -> tuple[Array, Array | None]:
+    K_XX = checks.floats("K_XX", K_XX, (1, 2))
+    if len(set(K_XX.shape)) > 1:
+        raise ValueError(f"K_XX must be square, or be the diagonal alone, got shape {K_XX.shape}.")
+    if not checks.is_traced(K_XX):
+        K_XX = np.asarray(K_XX)
+    diagonal = K_XX if K_XX.ndim == 1 else K_XX.diagonal()
+    column, mask = checks.sample(diagonal[:, None], mask, "the diagonal of K_XX")
+    if not checks.is_traced((column, mask)):
+        counted = diagonal if mask is None else np.where(mask, diagonal, 0)
+        checks.within("the diagonal of K_XX", counted, NOT_NEGATIVE)  # type: ignore[arg-type]
+    return column[:, 0], mask
+
+
+def _checked_knowledge(
+    n: int, K_XU: Numbers, K_UU: Numbers, operator: Numbers | None, mask: Array | None
+) -> tuple[Array, Array, Array | None]:
+    K_XU, K_UU = checks.floats("K_XU", K_XU, 2), checks.matrix("K_UU", K_UU)
+    m = len(K_UU)
+    if K_UU.shape != (m, m):
+        raise ValueError(f"K_UU must be square, got shape {K_UU.shape}.")
+    if K_XU.shape != (n, m):
+        raise ValueError(
+            f"K_XU must have shape ({n}, {m}), a row for each example and a column for each "
+            f"unlabeled point, got {K_XU.shape}."
+        )
+    if operator is not None:
+        operator = checks.matrix("operator", operator)
+        if operator.shape[1] != m:
+            raise ValueError(
+                f"operator needs one column for each of the {m} unlabeled points, "
+                f"got shape {operator.shape}."
+            )
+    return checks.sample(K_XU, mask, "K_XU")[0], K_UU, operator
+
+
+@jax.jit
+def _ball_bound(diagonal: Array, radius: Array, mask: Array | None) -> Array:
+    diagonal, n = safe.counted_rows(diagonal, mask)
+    bound = radius * safe.sqrt((diagonal / n).sum()) / jnp.sqrt(n)
+    return safe.nan_unless(safe.all_finite(diagonal) & (diagonal >= 0).all(), bound)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _knowledge_bound(problem: _Problem, mask: Array | None, rounding: float) -> Array:
+    diagonal, n = safe.counted_rows(problem.diagonal, mask)
+    K_UU = problem.K_UU / 2 + problem.K_UU.T / 2
+    # With its diagonal raised, the joint Gram matrix is above the true one, whatever was rounded.
+    raised = problem._replace(
+        diagonal=diagonal * (1 + rounding),
+        K_XU=safe.counted_rows(problem.K_XU, mask)[0],
+        K_UU=K_UU + rounding * jnp.diag(jnp.diag(K_UU)),
+    )
+    value, _ = optimal_value(_solve, _value, raised)
+    bound = jnp.minimum(value / n, _ball_bound(problem.diagonal, problem.radius, mask))
+    return safe.nan_unless(safe.all_finite(raised) & (jnp.diag(K_UU) >= 0).all(), bound)
+
+
+def _value(problem: _Problem, Y: Array) -> Array:
+    """n times the bound that Y gives. NaN if the Gram matrices contradict each other."""
+    diagonal, K_XU, K_UU, G, radius, c = problem
+    Z = Y if G is None else dot(Y, G)
+    positive = diagonal + (dot(Z, K_UU) * Z).sum(1)
+    residuals = positive - 2 * (Z * K_XU).sum(1)
+    length = safe.sqrt(jnp.abs(residuals).sum())
+    if G is not None:
+        # Z is YG only up to rounding, which counts where the product cancels.
+        reach = safe.norm(G * safe.sqrt(jnp.diag(K_UU)), axis=1)
+        length += sum_rounding(G, len(G)) * safe.norm(Y * reach)
+    consistent = (residuals >= -_NOT_A_KERNEL * jnp.abs(positive)).all()
+    return safe.nan_unless(consistent, radius * length + safe.sqrt(c) * safe.norm(Y))
+
+
+def _solve(problem: _Problem) -> tuple[Array, Array]:
+    """Y = K_XU·Gᵀ(sI + G·K_UU·Gᵀ)⁻¹ at the best s, and its value."""
+    cross, inner, G, basis = problem.K_XU, problem.K_UU, problem.operator, None
+    if G is not None:
+        if len(G) > len(inner):
+            # A graph has more edges than points, and only GᵀG matters.
+            basis, G = linalg.qr(G)
+        cross, inner = dot(cross, G.T), dot(dot(G, inner), G.T)
+    spectrum, vectors = linalg.eigh(inner)
+    unit = jnp.where(spectrum[-1] > 0, spectrum[-1], 1)
+    spectrum, cross = jnp.maximum(spectrum / unit, 0), dot(cross, vectors) / unit
+    ridge = _best_ridge(
+        spectrum,
+        jnp.square(cross).sum(0),
+        problem.diagonal.sum() / unit,
+        jnp.square(problem.radius) * unit,
+        problem.c,
+    )
+    Y = dot(cross / (ridge + spectrum), vectors.T)
+    if basis is not None:
+        Y = dot(Y, basis.T)
+    return _value(problem, Y), Y
+
+
+def _best_ridge(
+    spectrum: Array, weights: Array, trace: Array, squared_radius: Array, c: Array
+) -> Array:
+    """The s where the bound stops falling. It is convex in γ, so bisection finds it."""
+
+    def halve(step: Array, log_s: Array) -> Array:
+        s = jnp.exp(log_s)
+        squares = weights / jnp.square(s + spectrum)
+        residual = trace - (squares * (2 * s + spectrum)).sum()
+        rising = squared_radius * (s * s * squares.sum()) >= c * jnp.maximum(residual, 0)
+        return log_s + jnp.where(rising, -step, step)
+
+    # Outside these ends, s or the spectrum is lost in the other's rounding.
+    end = -math.log(eps(trace))
+    steps = jnp.asarray(end / 2 ** np.arange(1.0, _BISECTIONS), trace.dtype)
+    log_s, _ = lax.scan(lambda x, step: (halve(step, x), None), jnp.zeros_like(trace), steps)
+    return jnp.exp(log_s)

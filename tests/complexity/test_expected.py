@@ -1,0 +1,44 @@
+import jax
+import mpmath
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+import jaxbounds as jb
+
+# x is 1 with this probability and otherwise 0, and |β| ≤ 1. Then R̂ = E|sum of `ones` signs|/n.
+N, SHARE = 400, 0.3
+ONES = np.arange(N + 1)
+EMPIRICAL = np.array([binom.pmf(ONES, k, 0.5) @ np.abs(2 * ONES - k) for k in ONES]) / N
+EXPECTED = binom.pmf(ONES, N, SHARE) @ EMPIRICAL
+
+
+def test_the_bound_holds_and_is_nearly_reached():
+    bound = jb.expected_complexity_bound(1.0, data_radius=1.0, n=N)
+    assert EXPECTED <= EMPIRICAL[N] <= bound <= 1.26 * EMPIRICAL[N]
+    assert jb.expected_complexity_bound(3.0, data_radius=5.0, n=100) == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("samples", [(), (50,)], ids=["one sample", "a batch"])
+def test_intervals_cover_the_expected_complexity(samples):
+    observed = EMPIRICAL[np.random.default_rng(0).binomial(N, SHARE, (1000, *samples))]
+    ends = jax.vmap(lambda R: jb.expected_complexity_interval(R, R, n=N, value_bound=1.0))(observed)
+    assert np.mean((ends.lower > EXPECTED) | (ends.upper < EXPECTED)) <= 0.05
+    assert (ends.lower > 0).all() == bool(samples)
+
+
+def test_the_interval_is_its_formula_within_the_possible_values():
+    deviation = float(2 * mpmath.sqrt(2 * mpmath.log(2 / mpmath.mpf("0.01")) / (1000 * 2)))
+    arguments = {"n": 1000, "value_bound": 2.0, "delta": 0.01}
+    ends = jb.expected_complexity_interval([0.3, 0.5], [0.6, 0.8], **arguments)
+    assert ends == pytest.approx((0.4 - deviation, 0.7 + deviation), rel=1e-6)
+    assert jb.expected_complexity_interval(0.0, np.inf, **arguments) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "message"),
+    [(0.3, 0.2, "at most upper"), (2, 3, "value_bound"), ([0.1], [0.2, 0.3], "each sample")],
+)
+def test_bad_input_is_named(lower, upper, message):
+    with pytest.raises(ValueError, match=message):
+        jb.expected_complexity_interval(lower, upper, n=10, value_bound=1.0)
