@@ -73,6 +73,7 @@ from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation, prepare
 from jaxbounds._sweep.run import sweep
 from jaxbounds._training.descent import Descent, descend_constants, descend_gamma
+from jaxbounds._training.fit import Fit, fit
 from jaxbounds._training.penalty import complexity_penalty
 
 __all__ = [
@@ -80,6 +81,7 @@ __all__ = [
     "Descent",
     "Estimate",
     "FeatureMap",
+    "Fit",
     "LinearClass",
     "Preparation",
     "Support",
@@ -103,6 +105,7 @@ __all__ = [
     "finite_class_bound",
     "finite_class_complexity",
     "finite_class_lemma",
+    "fit",
     "gaussian_complexity",
     "gaussian_from_rademacher",
     "graph_smoothness",

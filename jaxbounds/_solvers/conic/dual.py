@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.precision import dot, eps
-from jaxbounds._solvers.conic.newton import States
+from jaxbounds._solvers.conic.centre import Centre
+from jaxbounds._solvers.conic.newton import States, chosen
 from jaxbounds._solvers.conic.program import Program
 
 
@@ -54,12 +55,25 @@ def dual_value(program: Program, around: Ellipsoid, v: Array, ys: Sequence[Array
     return jnp.where((program.free & (v != 0)).any(), jnp.inf, cost + gain)
 
 
-def lagrangian_terms(program: Program, x: Array, ys: Sequence[Array]) -> Array:
+def proves_empty(program: Program, centre: Centre, around: Ellipsoid | None) -> Array:
+    """Whether the centre's multipliers give a negative dual value at v = 0."""
+    zero = jnp.zeros_like(centre.x)
+    # With no bound on the class, points so far out that rounding decides them do not count.
+    far = jnp.inf if program.balls else program.longest / (1024 * eps(zero))
+    horizon = Ellipsoid(zero, jnp.eye(len(zero), dtype=zero.dtype), jnp.asarray(far, zero.dtype))
+    around = horizon if around is None else chosen(jnp.isfinite(around.reach), around, horizon)
+    value = dual_value(program, around, zero, multipliers_of(program, centre.states))
+    return program.contradictory | (value < 0)
+
+
+def lagrangian_terms(
+    program: Program, x: Array, ys: Sequence[Array], derivative: bool = True
+) -> Array:
     """The constraints' part of the Lagrangian of a maximization, for its derivatives alone."""
     total = jnp.zeros((), x.dtype)
     for block, y in zip(program.blocks, ys, strict=True):
         total += block.cost(y).sum() - dot(y, block.image(x))
-    return total + _through_quadratics(program, x, ys)
+    return total + _through_quadratics(program, x, ys) if derivative else total
 
 
 def _through_quadratics(program: Program, x: Array, ys: Sequence[Array]) -> Array | float:

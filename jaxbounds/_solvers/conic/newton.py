@@ -69,12 +69,17 @@ class Newton:
     def step_length(self, changes: States) -> Array:
         return REACH / jnp.maximum(self.rate(changes), REACH)
 
-    def mehrotra(self, solve: Solve, v: Array) -> tuple[Array, States, Array]:
-        """A predictor and a corrector: the step in x, the new states and the step's length."""
+    def mehrotra(
+        self, solve: Solve, v: Array, fading: Array | float = 0.0
+    ) -> tuple[Array, States, Array]:
+        """A predictor and a corrector: the step in x, the new states and the step's length.
+
+        `fading` is a part of v that shrinks with the level.
+        """
         level = gap(self.states) / sum(block.degree for block in self.blocks)
         _, predicted = self.direction(solve, v, 0.0)
         left = 1 - 1 / jnp.maximum(self.rate(predicted), 1)
-        dx, changes = self.direction(solve, v, level * left**3, predicted)
+        dx, changes = self.direction(solve, v + fading * left**3, level * left**3, predicted)
         length = self.step_length(changes)
         return length * dx, moved(self.states, changes, length), length
 

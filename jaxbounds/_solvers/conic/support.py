@@ -13,7 +13,13 @@ from jaxbounds._numerics.precision import dot, eps, gram
 from jaxbounds._solvers.conic import newton
 from jaxbounds._solvers.conic.block import State
 from jaxbounds._solvers.conic.centre import enclosure, find_centre
-from jaxbounds._solvers.conic.dual import Ellipsoid, dual_value, lagrangian_terms, multipliers_of
+from jaxbounds._solvers.conic.dual import (
+    Ellipsoid,
+    dual_value,
+    lagrangian_terms,
+    multipliers_of,
+    proves_empty,
+)
 from jaxbounds._solvers.conic.feasible import holds_origin, interior_of, within_nonconvex
 from jaxbounds._solvers.conic.newton import Newton, States, chosen
 from jaxbounds._solvers.conic.program import program_of
@@ -52,7 +58,7 @@ def conic_support(
             lambda leaf: leaf.reshape(chunks * size, *leaf.shape[2:])[: len(V)],
             lax.map(run, padded),
         )
-        return upper, (*rest, solver.is_empty())
+        return upper, (*rest, proves_empty(solver.program, solver.centre, solver.around))
 
     def lagrangian(problem: Any, solution: Any) -> Array:
         F, V, *_ = problem
@@ -88,16 +94,6 @@ class _Solver:
         if rows * n * n <= _TABLE_ENTRIES:
             self.table = jnp.concatenate([b.squares() for b in self.blocks]).reshape(-1, n * n)
         self.chunk = max(1, min(64, _CHUNK_ENTRIES // (n * n)))
-
-    def is_empty(self) -> Array:
-        """Whether the centre's multipliers give a negative dual value at v = 0."""
-        program, zero = self.program, jnp.zeros_like(self.centre.x)
-        # With no bound on the class, points so far out that rounding decides them do not count.
-        far = program.longest / (1024 * eps(zero))
-        horizon = Ellipsoid(zero, jnp.eye(len(zero), dtype=zero.dtype), far)
-        around = chosen(self.bounded, self.around, horizon)
-        value = dual_value(program, around, zero, multipliers_of(program, self.centre.states))
-        return program.contradictory | (value < 0)
 
     def start(self, v: Array) -> tuple[Array, States]:
         """A step from the centre, where the Hessian is I, that makes the multipliers feasible."""

@@ -1,0 +1,109 @@
+"""Risk minimization under side knowledge."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid
+from jaxbounds._numerics import linalg, safe
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.precision import dot, same_floats
+from jaxbounds._risk.labels import REALS, SIGNS
+from jaxbounds._solvers.conic.losses import Loss, Maxima, Squares
+from jaxbounds._solvers.conic.minimize import minimize
+from jaxbounds._solvers.support import TOLERANCE, refuse_empty
+
+LossName = Literal["squared", "hinge", "logistic", "absolute"]
+_LABELS = {"squared": REALS, "hinge": SIGNS, "logistic": SIGNS, "absolute": REALS}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The best model of a class.
+
+    Attributes:
+        beta: A point of the class, up to rounding, of shape (p,). A constant to `grad`.
+        objective: The mean loss at `beta`, or +∞ if no point of the class was found.
+        converged: Whether `objective` is within 1e-3 (relative) of the least, by the solver's
+            duality gap. If not, use float64.
+    """
+
+    beta: Array
+    objective: Array
+    converged: Array
+
+
+def fit(
+    X: Numbers, y: Numbers, F: LinearClass, *, loss: LossName, mask: Numbers | None = None
+) -> Fit:
+    """The β of a convex class with the least mean loss of the predictions f = Xβ.
+
+    `objective` has gradients to X, to real labels and to the class, taken from the solution.
+    Under `vmap` a grid of constants is one call. An empty class raises, or gives NaN when traced.
+
+    Args:
+        X: Rows, (n, p).
+        y: Labels, (n,): −1 and +1 for the hinge and logistic loss, and real otherwise.
+        F: A convex class. It need not be bounded.
+        loss: "squared" (f − y)², "absolute" |f − y|, "hinge" max(0, 1 − yf) or "logistic"
+            ln(1 + exp(−yf)).
+        mask: Which rows count, (n,).
+
+    Examples:
+        >>> F = jb.coefficient_bounds([0.0, 0.0], 2.0)
+        >>> result = jb.fit([[1.0, 0.0], [0.0, 1.0]], [3.0, 1.0], F, loss="squared")
+        >>> print(f"{result.beta[0]:.2f} {result.beta[1]:.2f} {result.objective:.2f}")
+        2.00 1.00 0.50
+    """
+    if not isinstance(loss, str) or loss not in _LABELS:
+        raise ValueError(f"loss must be one of {', '.join(map(repr, _LABELS))}, got {loss!r}.")
+    X, F, mask = checked_sample(X, F, mask)
+    if not F.is_convex:
+        names = " and ".join(sorted({term.name for term in F.terms if not term.is_convex}))
+        raise ValueError(
+            f"F must be convex, got a term from {names}. Leave it out, or state a positive "
+            "semidefinite matrix with ellipsoid(A, c)."
+        )
+    y = _LABELS[loss].checked(y, len(X), mask)
+    result, empty = _fit(loss, *same_floats((X, y, F, mask)))
+    refuse_empty(empty)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _fit(
+    loss: LossName, X: Array, y: Array, F: LinearClass, mask: Array | None
+) -> tuple[Fit, Array]:
+    valid = _LABELS[loss].are_valid(y, mask) & is_valid(F)
+    (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
+    terms, unit = _terms(loss, X, y, n)
+    least = minimize(terms, F)
+    # A row that is masked out has a margin of 0, which costs the logistic loss ln 2.
+    total = least.value - (math.log(2) * (len(X) - n) if loss == "logistic" else 0)
+    converged = (least.gap <= TOLERANCE * total) & (total < jnp.inf)
+    valid &= safe.all_finite(X) & (n > 0) & ~least.empty
+    return safe.nan_unless(valid, Fit(least.beta, total * unit / n, converged)), least.empty
+
+
+def _terms(loss: LossName, X: Array, y: Array, n: Array) -> tuple[Loss, Array | float]:
+    """The summed loss with targets of order 1, and the unit of its values."""
+    if loss in ("hinge", "logistic"):
+        y, soft = lax.stop_gradient(y), loss == "logistic"
+        target = jnp.zeros_like(y) if soft else jnp.abs(y)
+        return Maxima(matrix=y[:, None] * X, target=target, slope=0.0, soft=soft), 1.0
+    scale = lax.stop_gradient(safe.norm(y) / jnp.sqrt(n))
+    scale = jnp.where(scale > 0, scale, 1)
+    if loss == "absolute":
+        return Maxima(matrix=X / scale, target=y / scale, slope=-1.0), scale
+    rows = jnp.column_stack([X, y]) / (scale * jnp.sqrt(n))
+    if len(rows) > rows.shape[1]:
+        # A rotation leaves p + 1 rows, however many there were.
+        rows = dot(linalg.qr(rows)[0].T, rows)
+    rows *= math.sqrt(len(rows))
+    return Squares(matrix=rows[:, :-1], target=rows[:, -1]), scale**2 * n / len(rows)
