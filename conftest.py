@@ -1,6 +1,10 @@
 """What the tests and the examples in docstrings and docs share."""
 
+import os
 from pathlib import Path
+
+# Test processes share the cores, and a BLAS's idle threads spin. This must precede NumPy.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import jax.extend
