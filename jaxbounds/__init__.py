@@ -65,12 +65,15 @@ from jaxbounds._risk.covering import covering_bound
 from jaxbounds._risk.holdout import holdout_bound, holdout_loss_bound
 from jaxbounds._risk.kl import kl_inverse
 from jaxbounds._risk.losses import absolute_loss, ramp_loss, squared_loss
+from jaxbounds._risk.margin_pac_bayes import margin_pac_bayes
 from jaxbounds._risk.pac_bayes import pac_bayes
 from jaxbounds._risk.rademacher import risk_bound
 from jaxbounds._solvers.result import Support
 from jaxbounds._solvers.support import support
+from jaxbounds._study.compare import compare
 from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation, prepare
+from jaxbounds._study.report import Entry, Report
 from jaxbounds._sweep.run import sweep
 from jaxbounds._training.descent import Descent, descend_constants, descend_gamma
 from jaxbounds._training.fit import Fit, fit
@@ -79,11 +82,13 @@ from jaxbounds._training.penalty import complexity_penalty
 __all__ = [
     "Certificate",
     "Descent",
+    "Entry",
     "Estimate",
     "FeatureMap",
     "Fit",
     "LinearClass",
     "Preparation",
+    "Report",
     "Support",
     "absolute_loss",
     "ball",
@@ -92,6 +97,7 @@ __all__ = [
     "certify",
     "chaining_bound",
     "coefficient_bounds",
+    "compare",
     "complexity_penalty",
     "cone",
     "covering_bound",
@@ -124,6 +130,7 @@ __all__ = [
     "log_covering_number",
     "log_lattice_covering",
     "lower_bound",
+    "margin_pac_bayes",
     "must_link",
     "norm_constraint",
     "optimal_gamma",

@@ -1,0 +1,99 @@
+"""PAC-Bayes: the first part gives the prior, and the second moves the posterior and is counted."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from jaxbounds._risk.certificate import best_of
+from jaxbounds._risk.margin_pac_bayes import margin_pac_bayes
+from jaxbounds._risk.pac_bayes import pac_bayes
+from jaxbounds._study import paths
+from jaxbounds._study.methods import unit_rows
+from jaxbounds._study.padding import padded_columns, padded_rows
+from jaxbounds._study.study import Certified, Study
+
+
+class Prior(NamedTuple):
+    """One entry of a fixed list. The shares of δ in a list add up to 1."""
+
+    share: float
+    # The first model's typical score, in deviations of the prior. A sharp prior moves little.
+    sharpness: float
+    margin: float = 0.0
+
+
+RANDOMIZED = (Prior(0.8, 8.0), Prior(0.1, 2.5), Prior(0.1, 32.0))
+# The last one goes through the disagreement. It has its share with or without unlabeled rows,
+# so that adding them never loosens the bound.
+DETERMINISTIC = (Prior(0.8, 96.0, 2.2), Prior(0.1, 12.0, 1.5), Prior(0.1, 8.0))
+
+_CATONI_CHOICES = np.geomspace(0.01, 10, 100)
+_TYPICAL_KL = 1.0
+
+
+def randomized(study: Study, delta: float) -> Certified:
+    return _best([_certified(study, prior, delta, True) for prior in RANDOMIZED])
+
+
+def deterministic(study: Study, delta: float) -> Certified:
+    return _best([_certified(study, prior, delta, False) for prior in DETERMINISTIC])
+
+
+def _best(several: list[Certified]) -> Certified:
+    winner = min(several, key=lambda one: float(one.certificate.risk))
+    method = f"{winner.certificate.method}, best of {len(several)} priors"
+    certificate = best_of(one.certificate for one in several)
+    return winner._replace(certificate=dataclasses.replace(certificate, method=method))
+
+
+def _certified(study: Study, prior: Prior, delta: float, is_randomized: bool) -> Certified:
+    prepared, (centre, expected_error) = study.prepared, study.first_model
+    rows, delta = prepared.second, delta * prior.share
+    typical = np.sqrt(np.mean((unit_rows(prepared.X[prepared.first]) @ centre) ** 2))
+    deviation = float(typical or 1.0) / prior.sharpness
+    catoni = _catoni_constant(expected_error, len(rows), delta)
+    beta = _posterior_mean(study, deviation, prior.margin, catoni)
+
+    X, y, mask = padded_rows(padded_columns(prepared.X[rows]), study.responses[rows])
+    sample = X, y, padded_columns(beta), deviation**2
+    shared = {"prior_mean": padded_columns(centre), "catoni": catoni, "delta": delta, "mask": mask}
+    if prior.margin:
+        certificate = margin_pac_bayes(*sample, margin=prior.margin, **shared)
+    else:
+        U = None if is_randomized else study.iid_unlabeled
+        U = None if U is None else padded_columns(U)
+        certificate = pac_bayes(*sample, randomized=is_randomized, iid_unlabeled=U, **shared)
+    return Certified(beta, certificate, study.all_rows, deviation if is_randomized else 0.0)
+
+
+def _catoni_constant(error: float, n: int, delta: float) -> float:
+    """The constant that would be best if the first part's guess at the error came true."""
+    exponents = _CATONI_CHOICES * error + (_TYPICAL_KL - np.log(delta)) / n
+    return float(_CATONI_CHOICES[np.argmin(np.expm1(-exponents) / np.expm1(-_CATONI_CHOICES))])
+
+
+def _posterior_mean(study: Study, deviation: float, margin: float, catoni: float) -> np.ndarray:
+    """Descends on Catoni's bound, without leaving the knowledge."""
+    centre, rows = study.first_model.beta, study.prepared.second
+    if study.knowledge is None:
+        directions = np.eye(len(centre))
+        lower, upper = ((end - centre) / deviation for end in paths.sign_bounds(study.signs))
+    else:
+        # Mixtures of feasible models are feasible.
+        steps = (study.full_path - centre) / deviation
+        directions = unit_rows(steps)
+        lower, upper = np.zeros(len(steps)), np.linalg.norm(steps, axis=1) / len(steps)
+    signed = study.responses[rows, None] * unit_rows(study.prepared.X[rows])
+    start = margin - signed @ centre / deviation
+
+    def objective(amounts: np.ndarray) -> tuple[float, np.ndarray]:
+        shift = amounts @ directions
+        shortfall = start - signed @ shift
+        density = np.exp(-(shortfall**2) / 2) / np.sqrt(2 * np.pi)
+        value = catoni * ndtr(shortfall).sum() + shift @ shift / 2
+        return value, directions @ (shift - catoni * density @ signed)
+
+    amounts = paths.descend(objective, np.zeros(len(directions)), lower, upper)
+    return np.clip(centre + deviation * amounts @ directions, *paths.sign_bounds(study.signs))

@@ -1,0 +1,27 @@
+"""Data whose true risk is known, in shapes that the tests share."""
+
+import numpy as np
+from scipy.special import ndtr
+
+import jaxbounds as jb
+
+SHIFT = np.array([1.5, 0.0, 0.0])
+
+
+def clouds(seed, n, p=3):
+    """Two standard normal clouds around ±SHIFT, and the labels ±1."""
+    random = np.random.default_rng(seed)
+    y = random.choice([-1, 1], n)
+    return random.normal(size=(n, p)) + np.outer(y, np.pad(SHIFT, (0, p - 3))), y
+
+
+def true_error(entry, p=3):
+    """The exact error rate on `clouds` of a deterministic entry with linear features."""
+    scores = entry.feature_map(np.vstack([np.zeros(p), np.eye(p)])) @ entry.beta
+    intercept, weights = scores[0], scores[1:] - scores[0]
+    margins = weights[:3] @ SHIFT + np.array([intercept, -intercept])
+    return ndtr(-margins / np.linalg.norm(weights)).mean()
+
+
+def low_energy(U):
+    return jb.energy(U, c=float(len(U)))

@@ -1,0 +1,135 @@
+"""Nothing that a bound takes as fixed may depend on the rows that it counts."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxbounds as jb
+from jaxbounds._study import methods, posterior
+from tests.study.samples import clouds, low_energy, true_error
+
+KEY = jax.random.key(0)
+
+
+def recorded(monkeypatch, module, *names):
+    """The arguments of every call that `module` makes to the named functions."""
+    calls = []
+
+    def spy(function):
+        def call(*arguments, **keywords):
+            calls.append((arguments, keywords))
+            return function(*arguments, **keywords)
+
+        return call
+
+    for name in names:
+        monkeypatch.setattr(module, name, spy(getattr(module, name)))
+    return calls
+
+
+def spoiled(X, y, rows):
+    X, y = X.copy(), y.copy()
+    X[rows], y[rows] = 3 * X[rows] + 1, -y[rows]
+    return X, y
+
+
+@pytest.mark.parametrize("unlabeled", [None, clouds(1, 100)[0]], ids=["alone", "unlabeled"])
+def test_counted_rows_change_neither_the_feature_map_nor_the_class(unlabeled):
+    X, y = clouds(0, 250)
+    options = {"unlabeled": unlabeled, "knowledge": low_energy, "methods": ["vc"]}
+    before = jb.compare(KEY, X, y, **options)
+    after = jb.compare(KEY, *spoiled(X, y, before.preparation.counted), **options)
+    np.testing.assert_array_equal(after["vc"].feature_map(X), before["vc"].feature_map(X))
+    jax.tree.map(np.testing.assert_array_equal, after.F, before.F)
+    assert not np.allclose(after["vc"].beta, before["vc"].beta)
+
+
+@pytest.mark.parametrize("knowledge", [None, low_energy])
+def test_priors_ignore_the_second_part_and_share_delta(monkeypatch, knowledge):
+    (X, y), (U, _) = clouds(0, 250), clouds(1, 100)
+    calls = recorded(monkeypatch, posterior, "pac_bayes", "margin_pac_bayes")
+    second = jb.prepare(KEY, X).second
+    for name in ("pac_bayes", "pac_bayes_gibbs"):
+        priors, means = [], []
+        for sample in ((X, y), spoiled(X, y, second)):
+            calls.clear()
+            report = jb.compare(KEY, *sample, unlabeled=U, knowledge=knowledge, methods=name)
+            priors.append([(variance, keywords) for (*_, variance), keywords in calls])
+            means.append(report[name].beta)
+            assert sum(keywords["delta"] for _, keywords in calls) == pytest.approx(0.05)
+            for (rows, *_), keywords in calls:
+                np.testing.assert_array_equal(
+                    rows[keywords["mask"], :4], report.preparation.X[second]
+                )
+        np.testing.assert_equal(*priors)
+        assert not np.allclose(*means)
+
+
+@pytest.mark.parametrize("clip", [None, 1.0])
+def test_the_holdout_model_ignores_the_second_part(clip):
+    X, y = clouds(0, 250)
+    samples = (X, y), spoiled(X, y, jb.prepare(KEY, X).second)
+    before, after = (jb.compare(KEY, *s, clip=clip, methods="holdout").best for s in samples)
+    np.testing.assert_array_equal(before.beta, after.beta)
+    assert after.risk > before.risk + 0.2
+
+
+def test_each_bound_counts_its_own_rows_and_best_shares_delta(monkeypatch):
+    X, y = clouds(0, 250)
+    names = "vc_bound", "soft_margin_bound", "certify", "holdout_bound"
+    vc, margin, rademacher, holdout = (recorded(monkeypatch, methods, name) for name in names)
+    pac_bayes = recorded(monkeypatch, posterior, "pac_bayes", "margin_pac_bayes")
+    report = jb.compare(KEY, X, y, unlabeled=clouds(1, 30)[0], delta=0.1)
+    counted = report.preparation.X[report.preparation.counted]
+    assert len(counted) == 180
+    assert {arguments[1] for arguments, _ in vc + margin} == {180}
+    assert {keywords["n"] for _, keywords in holdout} == {150}
+    for (rows, *_), keywords in rademacher:
+        np.testing.assert_array_equal(rows[keywords["mask"]], counted)
+        assert keywords.get("tuned", True)
+
+    radii = {keywords["radius"] for _, keywords in margin} - {0}
+    assert margin[0][1]["delta"] * len(radii) == pytest.approx(0.1)
+    # The last calls are those for `best`. The realizable VC bound has the other half.
+    shares = [2 * vc[-1][0][3], len(radii) * margin[-1][1]["delta"]]
+    shares += [keywords["delta"] for _, keywords in (rademacher[-1], holdout[-1], *pac_bayes[-3:])]
+    assert sum(shares) == pytest.approx(0.1)
+
+
+def test_certificates_are_about_the_models_that_predict():
+    X, y = clouds(0, 250)
+    report = jb.compare(KEY, X, y)
+    rows = report.preparation.second
+    mistakes = np.sum(report["holdout"].predict(X[rows]) != y[rows])
+    assert report["holdout"].risk == pytest.approx(
+        stats.beta.ppf(0.95, mistakes + 1, 150 - mistakes)
+    )
+    for name in ("vc", "margin", "rademacher", "pac_bayes"):
+        error = np.mean(report[name].predict(X[rows]) != y[rows])
+        assert error <= report[name].certificate.empirical + 1e-12 < report[name].risk
+    gibbs, many = report["pac_bayes_gibbs"], np.tile(rows, 2000)
+    error = np.mean(gibbs.predict(X[many], key=KEY) != y[many])
+    assert error == pytest.approx(gibbs.certificate.empirical, abs=6e-4)
+
+
+def failures(samples, truth, delta):
+    """The entries that failed more often than a valid bound plausibly does."""
+    failed = []
+    for seed, (X, y) in enumerate(samples):
+        report = jb.compare(jax.random.key(seed), X, y, delta=delta)
+        entries = {**report, "best": report.best}
+        failed.append({name: entry.risk < truth(entry) for name, entry in entries.items()})
+    limit = stats.binom.ppf(0.99, len(failed), delta)
+    return [name for name in failed[0] if sum(one[name] for one in failed) > limit]
+
+
+def test_random_labels_that_can_be_memorized_certify_nothing():
+    samples = ((clouds(seed, 60, p=50)[0], clouds(seed + 100, 60)[1]) for seed in range(12))
+    assert failures(samples, lambda entry: 0.5, delta=0.2) == []
+
+
+def test_coverage_where_the_risk_is_known():
+    # The randomized classifier errs at least about as often as its mean does.
+    samples = (clouds(seed, 120, p=50) for seed in range(12))
+    assert failures(samples, lambda entry: true_error(entry, p=50), delta=0.2) == []
