@@ -4,6 +4,7 @@ import math
 import jax
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 from scipy.special import betainc
 
 import jaxbounds as jb
@@ -160,6 +161,25 @@ def test_an_ellipsoid_counts_by_its_mean_axis(x64):
     values = jb.log_covering_number(X, jb.ellipsoid(A), [eps, 0.999 * longest, 1.001 * longest])
     assert values[0] == pytest.approx(expected, rel=1e-9)
     assert values[1] > values[2] == 0
+
+
+@pytest.mark.parametrize("d", [-2.0, 0.0, 0.5])
+def test_a_half_space_takes_its_share_off_the_volume_around_a_stretched_ball(d):
+    F, metric = jb.ball(1.0) & jb.halfspaces(U[:1], d), X.T @ X / len(X)
+    bounds = np.asarray(jb.log_covering_number(MANY, F, RADII))
+    assert (bounds[:4] < jb.log_covering_number(MANY, jb.ball(1.0), RADII)[:4]).all()
+    for eps, bound in zip(RADII[:4], bounds, strict=False):
+        # The cut ellipsoid that holds F and its neighbourhood, measured on a grid.
+        step = np.linalg.inv(metric) * (eps / 2) ** 2
+        y = np.sqrt(np.trace(metric) / 2) / (eps / 2)
+        shape, points = (1 + 1 / y) * np.eye(2) + (1 + y) * step, 2 * GRID
+        inside = (points @ np.linalg.inv(shape) * points).sum(1) <= 1
+        share = np.mean(points[inside] @ U[0] <= d + np.sqrt(U[0] @ step @ U[0]))
+        assert bound <= np.log(share * (1 + y) ** 2) + 0.05
+        # No bound by volume can be below the neighbourhood's own.
+        distances = KDTree(members(F) @ X.T).query(points @ X.T, distance_upper_bound=eps * 2)[0]
+        area = (distances / np.sqrt(len(X)) <= eps / 2).sum() * 0.04**2
+        assert bound >= np.log(area / (np.pi * np.sqrt(np.linalg.det(step))))
 
 
 def test_a_box_counts_by_its_sides_wherever_it_lies():

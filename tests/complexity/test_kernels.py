@@ -50,6 +50,13 @@ def test_the_linear_kernel_gives_the_linear_result(G, x64):
         assert bound == pytest.approx(from_features(X, U if G is None else G @ U, 2.0, c), rel=1e-6)
 
 
+def test_the_linear_kernel_agrees_with_trace_bound(x64):
+    X, U = points(0, 15)
+    linear = float(jb.trace_bound(X, jb.ball(2.0) & jb.smoothness(U, 3.0)))
+    bound = jb.kernel_trace_bound(**grams(X, U), radius=2.0, c=3.0, operator=DIFFERENCES)
+    assert bound == pytest.approx(linear, rel=1e-9)
+
+
 @pytest.mark.parametrize("G", [None, COMPLETE_GRAPH], ids=["none", "graph"])
 def test_float32_is_never_too_low_where_the_difference_cancels(G):
     for seed in range(60):

@@ -28,6 +28,6 @@ CASES = [
     Case(
         "chaining_bound",
         lambda X, radius, C, d: jb.chaining_bound(X, cut_ball(radius, C, d)),
-        {"X": normal(0, 400, 3), "radius": 1.5, "C": normal(1, 2, 3), "d": -0.9},
+        {"X": normal(0, 400, 3) * [1, 2, 3], "radius": 1.5, "C": normal(1, 2, 3), "d": -0.2},
     ),
 ]

@@ -17,7 +17,7 @@ from jaxbounds._solvers.trace import solve_trace, trace_root
 
 
 class Sizes(NamedTuple):
-    """Of three sets around the image. Each is +∞ where no such set is known."""
+    """The sizes of sets around the image. Each is +∞ where no such set is known."""
 
     design: image.Design
     # The root of the sum of an ellipsoid's squared axes.
@@ -31,6 +31,8 @@ class Sizes(NamedTuple):
     threshold: Array
     # ‖X‖_op/√n, if F has a ball.
     stretch: Array | None
+    # If F has a ball and half-spaces, and X has rows enough to see every direction.
+    cuts: volume.Cuts | None
 
 
 def log_covering_number(
@@ -38,9 +40,10 @@ def log_covering_number(
 ) -> Array:
     """An upper bound on ln N(ε), the covering number of {Xβ : β in F} in the norm ‖·‖₂/√n.
 
-    It is the least of three closed forms: `log_cap_covering`, the smooth `log_lattice_covering`,
-    and k·ln(1 + 2W/(ε√k)) for the best ellipsoid around F, where k = min(n, p) and W is √n times
-    the trace bound. It is 0 once a single ball is known to do.
+    It is the least of `log_cap_covering`, the smooth `log_lattice_covering`, and
+    k·ln(1 + 2W/(ε√k)) for the best ellipsoid around F, where k = min(n, p) and W is √n times the
+    trace bound. If that ellipsoid is a ball and n ≥ p, a half-space takes its cap off the last
+    one too. The result is 0 once a single ball of radius ε is known to do.
 
     The result is +∞ for an unbounded class, and for one that only cones or half-spaces bound,
     unless they are `coefficient_bounds`. Add a ball to those.
@@ -64,14 +67,16 @@ def log_covering_number(
 
 @jax.jit
 def _least_bound(sizes: Sizes, F: LinearClass, eps: Array) -> Array:
-    design = sizes.design
+    design, p = sizes.design, len(sizes.design.norms)
     bounds = [
         volume.ellipsoid(sizes.width, jnp.minimum(design.n, design.columns), eps),
         lattice.hull(design, sizes.hull, eps, smooth=True),
     ]
     # Without a cut, the ellipsoid's bound is never above this one.
     if sizes.stretch is not None and image.implied_halfspaces(F):
-        bounds.append(volume.cut_ball(F, len(design.norms), sizes.stretch, eps))
+        bounds.append(volume.cut_ball(F, p, sizes.stretch, eps))
+    if sizes.cuts is not None:
+        bounds.append(jnp.where(design.n >= p, volume.cut_ellipsoid(sizes.cuts, p, eps), jnp.inf))
     value = jnp.where(eps >= sizes.threshold, 0, image.least(bounds, eps))
     return image.nan_unless_valid(design, F, eps, value)
 
@@ -80,7 +85,7 @@ def _least_bound(sizes: Sizes, F: LinearClass, eps: Array) -> Array:
 def measure(X: Array, F: LinearClass, mask: Array | None) -> Sizes:
     """The costly part, which does not depend on ε. Chaining shares its compilation."""
     rows, design = image.design_of(X, mask)
-    p, stretch = X.shape[1], None
+    p, stretch, cuts = X.shape[1], None, None
     width = jnp.minimum(image.hull_radius(design, F, 2), image.box_radius(design, F))
     longest_axis = width
     # Balls need no search, and no p × p matrix.
@@ -91,7 +96,9 @@ def measure(X: Array, F: LinearClass, mask: Array | None) -> Sizes:
     if image.balls(F):
         stretch = image.operator_norm(rows)
         outer = jnp.minimum(hull, image.round_radius(F, p) * stretch)
-    return Sizes(design, width, hull, outer, jnp.minimum(outer, longest_axis), stretch)
+        if image.implied_halfspaces(F) and len(X) >= p:
+            cuts = volume.cuts_of(rows, design, F)
+    return Sizes(design, width, hull, outer, jnp.minimum(outer, longest_axis), stretch, cuts)
 
 
 def _best_ellipsoid(rows: Array, F: LinearClass) -> tuple[Array, Array]:

@@ -31,7 +31,8 @@ def chaining_bound(
 
     For radii D = e₀ > … > e_J, where a ball of radius D holds the whole class,
     R̂ ≤ e_J + Σ_j (e_j + e_{j−1})·sqrt(2·ln N(e_j)/n). The result is the least such sum over all
-    subsets of `radii`. Expect a few times the trace bound.
+    subsets of `radii`. Expect 3 to 5 times the trace bound, and more if the columns of X are
+    strongly correlated.
 
     Args:
         X: The sample, of shape (n, p).
