@@ -3,9 +3,11 @@
 import numpy as np
 
 
-def padded_rows(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def padded_rows(
+    X: np.ndarray, y: np.ndarray, at_least: int = 0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """X and y with their last row repeated up to a power of two, and the mask of the real rows."""
-    rows = np.arange(max(256, 1 << (len(X) - 1).bit_length()))
+    rows = np.arange(1 << (max(len(X), at_least, 256) - 1).bit_length())
     source = np.minimum(rows, len(X) - 1)
     return X[source], y[source], rows < len(X)
 

@@ -62,12 +62,13 @@ def penalized_path(
 
 
 def constrained_path(
-    X: np.ndarray, y: np.ndarray, classes: list[LinearClass], *, real: bool
+    X: np.ndarray, y: np.ndarray, classes: list[LinearClass], *, real: bool, pad_to: int
 ) -> np.ndarray:
     """The same with one fit inside each class. Several outputs are fitted one by one."""
     if y.ndim == 2:
-        return np.stack([constrained_path(X, one, classes, real=real) for one in y.T], axis=-1)
-    X, y, mask = padded_rows(X, y)
+        each = [constrained_path(X, one, classes, real=real, pad_to=pad_to) for one in y.T]
+        return np.stack(each, axis=-1)
+    X, y, mask = padded_rows(X, y, pad_to)
     fits = [
         _fit_or_nan(X, y, F, loss="absolute" if real else "logistic", mask=mask) for F in classes
     ]

@@ -117,7 +117,8 @@ class Study:
         else:
             radii = self.spread * paths.RADII
             classes = [bounded(self.F, feature_map, r, r + 10 * self.spread) for r in radii]
-            path = paths.constrained_path(X, y, classes, real=real)
+            # One shape for all subsets: compiling the solver takes longer than running it.
+            path = paths.constrained_path(X, y, classes, real=real, pad_to=len(self.all_rows))
         return path + self.origin if real else path
 
     def _warned_if_constant(self, path: np.ndarray) -> np.ndarray:

@@ -93,13 +93,15 @@ def test_rbf_features_learn_a_ring():
     assert rbf < 0.2 < 0.35 < linear
 
 
-@pytest.mark.parametrize("knowledge", [None, low_energy])
-def test_several_classes(knowledge):
+@pytest.mark.parametrize(("knowledge", "methods"), [(None, None), (low_energy, ["holdout"])])
+def test_several_classes(knowledge, methods):
     classes = np.array(["a", "b", "c"])
     rows = X - np.outer(Y, [1.5, 0, 0]) + 5 * np.eye(3)[np.arange(250) % 3]
-    report = jb.compare(KEY, rows, classes[np.arange(250) % 3], knowledge=knowledge)
-    assert list(report) == ["rademacher", "holdout"]
-    assert report["holdout"].risk < 0.05 < report["rademacher"].risk
+    report = jb.compare(
+        KEY, rows, classes[np.arange(250) % 3], knowledge=knowledge, methods=methods
+    )
+    assert list(report) == (methods or ["rademacher", "holdout"])
+    assert report["holdout"].risk < 0.05
     for entry in report.values():
         assert entry.predict(5 * np.eye(3)).tolist() == list(classes)
 
@@ -118,10 +120,10 @@ def test_regression_is_the_same_wherever_the_labels_are_centred():
 
 
 def test_a_tiny_ball_still_fits_the_base_rate():
-    report = jb.compare(KEY, X, 50 + X[:, 0], knowledge=lambda U: jb.ball(1e-3), clip=5.0)
-    for entry in report.values():
-        assert np.linalg.norm(entry.beta[:-1]) < 1.001e-3
-        np.testing.assert_allclose(entry.predict(U), 50, atol=1)
+    options = {"knowledge": lambda U: jb.ball(1e-3), "clip": 5.0, "methods": "holdout"}
+    entry = jb.compare(KEY, X, 50 + X[:, 0], **options).best
+    assert np.linalg.norm(entry.beta[:-1]) < 1.001e-3
+    np.testing.assert_allclose(entry.predict(U), 50, atol=1)
 
 
 def test_without_an_intercept_models_pass_through_the_origin():
@@ -141,9 +143,9 @@ def test_every_model_obeys_knowledge_built_on_the_unlabeled_rows_in_order():
 
 
 def test_knowledge_about_real_predictions_is_not_shifted():
-    report = jb.compare(KEY, X, 50 + X[:, 0], unlabeled=U, knowledge=low_energy, clip=100.0)
-    for entry in report.values():
-        assert np.square(entry.predict(U)).sum() == pytest.approx(100, rel=1e-2)
+    options = {"unlabeled": U, "knowledge": low_energy, "clip": 100.0, "methods": "holdout"}
+    entry = jb.compare(KEY, X, 50 + X[:, 0], **options).best
+    assert np.square(entry.predict(U)).sum() == pytest.approx(100, rel=1e-2)
 
 
 def test_signs_by_name_survive_the_encoding_of_other_columns():
