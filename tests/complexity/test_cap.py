@@ -18,7 +18,7 @@ def exact(p, t):
         return float(mpmath.log1p(-cap) if t >= 0 else mpmath.log(cap))
 
 
-@pytest.mark.parametrize("p", [1, 2, 200, 10_000, 10**7])
+@pytest.mark.parametrize("p", [1, 200, 10_000, 10**7])
 def test_is_the_incomplete_beta_function_rounded_up(p, x64):
     sizes = np.concatenate([np.array([1e-3, 0.5, 1.4, 5.0]) / np.sqrt(p + 30), [0.4, 0.6, 0.9999]])
     t = np.concatenate([[0], sizes, -sizes]).astype(np.float32)

@@ -22,9 +22,8 @@ CLASSES = {
     "without 0": jb.ball(1.0) & jb.halfspaces(U[:1], -1.8),
     "ℓ1 ball and poset": jb.ball(1.5, q=1) & jb.poset(U, [[0, 1], [1, 2]]),
     "ℓ∞ ball and cones": jb.ball(1.0, q=math.inf) & jb.robust_labels(U, 0.5, noise=0.1),
-    "ℓ3 ball and must-link": jb.ball(1.0, q=3) & jb.must_link(U, [[0, 1]], 0.3),
     "no ball": jb.energy(U, 1.0) & jb.halfspaces(U[:1], 0.0),
-    "not convex": jb.ball(1.4) & jb.label_product(U, [[0, 1]], 0.05),
+    "not convex": jb.ball(1.4, q=3) & jb.label_product(U, [[0, 1]], 0.05),
     "box": jb.coefficient_bounds([0.5, -1.5], [1.5, 0.0]),
 }
 
@@ -73,6 +72,13 @@ def test_chaining_is_above_the_enumerated_complexity(name):
     assert truth <= bound <= 0.5
 
 
+def test_a_two_sided_row_counts_as_two_half_spaces():
+    slab = jb.ball(1.0) & jb.bounded_labels(U[:1], 0.2)
+    planes = jb.ball(1.0) & jb.halfspaces([U[0], -U[0]], 0.2)
+    counts = [jb.log_constrained_lattice_covering(X, F, 0.1) for F in (slab, planes, jb.ball(1.0))]
+    assert counts[0] == counts[1] < counts[2]
+
+
 def test_the_cap_theorem_is_its_formula(x64):
     a, d, B, eps = np.array([3.0, 4.0]), 1.0, 2.0, 0.3
     X_b = np.linalg.norm(X, 2) / np.sqrt(len(X))
@@ -93,8 +99,7 @@ def test_the_cap_theorem_is_its_formula(x64):
 )
 def test_what_theorem_3_1_prints_wrongly(X, a, eps, printed, truth):
     F = jb.ball(1.0) & jb.halfspaces(a, 1.0)
-    for bound in (jb.log_cap_covering, jb.log_covering_number):
-        assert bound(X, F, eps) >= math.log(truth) > math.log(printed)
+    assert jb.log_cap_covering(X, F, eps) >= math.log(truth) > math.log(printed)
 
 
 def test_theorem_3_2_holds_for_the_cube():

@@ -55,11 +55,9 @@ def log_covering_number(
         mask: Which rows count.
 
     Examples:
-        >>> X, U = np.random.default_rng(0).normal(size=(2, 100, 10))
+        >>> X = np.random.default_rng(0).normal(size=(1000, 5))
         >>> print(f"{jb.log_covering_number(X, jb.ball(1.0), 0.1):.1f}")
-        30.2
-        >>> print(f"{jb.log_covering_number(X, jb.ball(1.0) & jb.energy(U, 4.0), 0.1):.1f}")
-        16.1
+        15.2
     """
     X, F, eps, mask = image.checked_arguments(X, F, eps, mask)
     return _least_bound(measure(X, F, mask), F, eps)
