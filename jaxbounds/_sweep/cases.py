@@ -143,7 +143,30 @@ def pack_shared(arguments: Mapping[str, Any]) -> Packed:
     return Packed(Layout(tree, tuple(kinds)), arrays, {})
 
 
-def pack_case(case: Any, axes: Mapping[str, Sequence[str]], masked: bool, copy: bool) -> Packed:
+class Packer:
+    """Packs cases. It remembers the layouts of plain arrays, which most cases are made of."""
+
+    def __init__(self, axes: Mapping[str, Sequence[str]], masked: bool, copy: bool):
+        self.axes, self.masked, self.copy = axes, masked, copy
+        self._known: dict[Any, tuple[Layout, dict[str, int], list[Any]]] = {}
+
+    def __call__(self, case: Any) -> Packed:
+        if type(case) is not dict or any(type(v) is not np.ndarray for v in case.values()):
+            return _pack(case, self.axes, self.masked, self.copy)
+        form = tuple((name, array.shape, array.dtype) for name, array in case.items())
+        if form in self._known:
+            layout, sizes, slots = self._known[form]
+            arrays = [case.get(name, mask).astype(to, copy=self.copy) for name, to, mask in slots]
+            return Packed(layout, arrays, sizes)
+        packed = _pack(case, self.axes, self.masked, self.copy)
+        if len(self._known) < 1024 and all(array.dtype.kind in "fiub" for array in case.values()):
+            parts = zip(_argument_names(packed.layout.tree), packed.arrays, strict=True)
+            slots = [(name, a.dtype, None if name in case else a) for name, a in parts]
+            self._known[form] = packed.layout, packed.sizes, slots
+        return packed
+
+
+def _pack(case: Any, axes: Mapping[str, Sequence[str]], masked: bool, copy: bool) -> Packed:
     """Numbers, lists of numbers and arrays go into slots. `masked` adds a mask of the rows."""
     if not isinstance(case, Mapping):
         raise TypeError(
@@ -181,6 +204,7 @@ def pack_case(case: Any, axes: Mapping[str, Sequence[str]], masked: bool, copy: 
         kinds.append(Slot(tuple(shape), array.dtype, key_type))
         arrays.append(array)
     layout = Layout(tree, tuple(kinds))
+    # A value that cannot be static fails here, as an error of this case alone.
     hash(layout)
     return Packed(layout, arrays, sizes)
 

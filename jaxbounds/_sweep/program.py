@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,13 @@ _EACH, _ALL = PartitionSpec("cases"), PartitionSpec()
 _GRID_POINTS_AT_ONCE = 16
 # For one device: the most bytes of a batch's input, and of its largest intermediate array.
 _CPU_BYTES = 2**24, 2**26
+
+
+class Trace(NamedTuple):
+    """The abstract result for one case, and the bytes of the largest array on the way to it."""
+
+    result: Any
+    largest_array: int
 
 
 class Program:
@@ -49,10 +56,11 @@ class Program:
             described(batch, np.uint32, _EACH),
         )
 
-    def _trace(self, shape: Shape) -> Any:
+    def _trace(self, shape: Shape) -> Trace | Exception:
         """The function traced for one case, or the exception that it raises for this shape."""
         try:
-            return self._functions(shape.layout)[0].trace(*self._abstract(shape))
+            traced = self._functions(shape.layout)[0].trace(*self._abstract(shape))
+            return Trace(traced.out_info, _largest_array(traced.jaxpr))
         except (NameError, ImportError, jax.errors.JAXTypeError) as error:
             error.add_note(
                 "sweep compiles the function, and traces the numbers in the cases. "
@@ -69,7 +77,7 @@ class Program:
             return most
         memory = (self.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
         inputs, intermediate = (2**28, memory // 32) if memory else _CPU_BYTES
-        each = min(inputs // max(shape.nbytes, 1), intermediate // _largest_array(traced.jaxpr))
+        each = min(inputs // max(shape.nbytes, 1), intermediate // traced.largest_array)
         # A power of two divides the usual numbers of cases.
         return min(most, self.mesh.size << max(each.bit_length() - 1, 0))
 
@@ -159,13 +167,17 @@ def _stack(arrays: list[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) ->
     memory = np.empty(nbytes + 64, np.uint8)
     stack = memory[-memory.ctypes.data % 64 :][:nbytes].view(dtype).reshape(len(arrays), *shape)
     if all(array.shape == shape for array in arrays):
-        return np.stack(arrays, out=stack)
+        # This is one call to C, where `np.stack` loops in Python.
+        parts = arrays if shape else [np.array(arrays)]
+        np.concatenate(parts, out=stack.reshape(len(arrays) * math.prod(shape[:1]), *shape[1:]))
+        return stack
     stack.fill(0)
     for row, array in zip(stack, arrays, strict=True):
         row[tuple(map(slice, array.shape))] = array
     return stack
 
 
+@functools.lru_cache(maxsize=32)
 def _largest_array(jaxpr: Any) -> int:
     """The bytes of the largest array that a traced function computes."""
     largest, seen, pending = 1, set(), [jaxpr]

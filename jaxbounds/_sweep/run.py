@@ -15,13 +15,20 @@ import numpy as np
 
 from jaxbounds._numerics import checks
 from jaxbounds._sweep.batches import Batch, batches
-from jaxbounds._sweep.cases import Case, function_name, pack_case, pack_shared, padded_axes
+from jaxbounds._sweep.cases import Case, Packer, function_name, pack_shared, padded_axes
 from jaxbounds._sweep.hosts import Hosts
 from jaxbounds._sweep.program import Program
 from jaxbounds._sweep.results import Results, as_frame
 from jaxbounds._sweep.store import Store
 
 _BATCHES_IN_FLIGHT = 2
+
+
+class BadCaseWarning(UserWarning):
+    """Its fields are for callers that report the cause in their own way."""
+
+    index: int
+    cause: str
 
 
 def sweep(
@@ -81,7 +88,7 @@ def sweep(
     masked = _takes_mask(fn) and not {"X", "y", "mask"} & {*shared, *axes}
     # A generator may hand out the same buffer again, with other numbers in it.
     copy = not isinstance(cases, list | tuple | dict)
-    pack = functools.partial(pack_case, axes=padded_axes(pad, masked), masked=masked, copy=copy)
+    pack = Packer(padded_axes(pad, masked), masked, copy)
 
     total = len(cases) if isinstance(cases, Sized) else None
     run = _Run(fn, {"shared": shared, "grid": _points(axes), "key": key}, devices, resume)
@@ -90,8 +97,9 @@ def sweep(
 
     result, names = run.results.stacked(run.count), run.names
     for position, cause in sorted(run.results.causes.items()):
-        name = f" ({names[position]})" if position in names else ""
-        warnings.warn(f"Bad case {position}{name}: {cause}", stacklevel=2)
+        warning = BadCaseWarning(f"Bad {run.called(position)}: {cause}")
+        warning.index, warning.cause = position, cause
+        warnings.warn(warning, stacklevel=2)
     if axes:
         lead = (run.count, *map(len, axes.values()))
         result = jax.tree.map(lambda leaf: leaf.reshape(lead + leaf.shape[2:]), result)
@@ -113,7 +121,10 @@ class _Run:
         self.count = 0
         self.names: dict[int, Any] = {}
 
-    def load(self, cases: Iterable[Any], pack: Callable[[Any], Any]) -> Iterator[Case]:
+    def called(self, position: int) -> str:
+        return f"case {position}" + (f" ({self.names[position]})" if position in self.names else "")
+
+    def load(self, cases: Iterable[Any], pack: Packer) -> Iterator[Case]:
         for position, given in enumerate(cases):
             self.count = position + 1
             if isinstance(given, tuple) and len(given) == 2 and _is_name(given[0]):
@@ -124,7 +135,7 @@ class _Run:
             except (TypeError, ValueError) as error:
                 case = self.results.fail(position, error)
             if self.store:
-                self.store.confirm(position, case and case.digest)
+                self.store.confirm(position, case and case.digest, self.called(position))
             if case:
                 yield case
         if self.store:
@@ -159,12 +170,12 @@ class _Run:
             for case in batch.cases:
                 self.results.fail(case.position, traced)
             return batch._replace(cases=[])
-        self.results.expect(traced.out_info, batch.cases[0].position)
+        self.results.expect(traced.result, batch.cases[0].position)
         if not self.store:
             return batch
         finished = self.store.finished
         if kept := [case for case in batch.cases if case.position in finished]:
-            found, wanted = self.store.results(kept), jax.tree.leaves(traced.out_info)
+            found, wanted = self.store.results(kept), jax.tree.leaves(traced.result)
             if _forms(found, 1) != _forms(wanted, 0):
                 raise self.store.refusal("a function with results of another shape")
             # NumPy stores the types that it does not know, such as bfloat16, as plain bytes.

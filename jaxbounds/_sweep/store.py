@@ -71,10 +71,10 @@ class Store:
             "Name another folder, or delete this one to start again."
         )
 
-    def confirm(self, position: int, digest: str | None) -> None:
+    def confirm(self, position: int, digest: str | None, name: str) -> None:
         """Raises if the folder has a result for another case at this position."""
         if position in self.finished and self.finished[position][0] != digest:
-            raise self.refusal(f"other inputs: the hash of case {position} differs")
+            raise self.refusal(f"other inputs: the hash of {name} differs")
         self._unconfirmed.discard(position)
 
     def confirm_count(self, count: int) -> None:

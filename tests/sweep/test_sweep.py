@@ -295,3 +295,13 @@ def test_progress_shows_on_a_terminal_only(terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream)
     jb.sweep(functools.partial(summary), tables([6, 6, 6, 7]))
     assert ("0/4" in stream.getvalue()) == terminal
+
+
+def test_padding_leaves_the_library_s_draws_as_they_are():
+    def estimate(X, key, mask=None):
+        return jb.rademacher_complexity(key, X, jb.ball(2.0), draws=64, mask=mask)
+
+    key, cases = jax.random.key(0), [{"X": case["X"]} for case in tables([40]) + tables([70], p=9)]
+    result = jb.sweep(estimate, cases, key=key, pad={"X": "n p"})
+    plain = estimate(cases[0]["X"], jax.random.fold_in(key, 0))
+    jax.tree.map(lambda swept, alone: close(swept[0], alone), result, plain)
