@@ -1,0 +1,158 @@
+"""The options of the commands, and their help."""
+
+import argparse
+import math
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+_EXAMPLES = """\
+examples:
+  jaxbounds demo
+  jaxbounds certify patients.csv --label diagnosis
+  jaxbounds sweep data/ --radius 1,2,4 --energy 0.1,1 --csv > bounds.csv
+"""
+_CERTIFY_EXAMPLES = """\
+examples:
+  jaxbounds certify patients.csv --label diagnosis --ignore name,ward
+  jaxbounds certify wine.csv --label quality --positive 7,8 --features rbf --json
+  jaxbounds certify concrete.csv --clip 20 --signs cement=+,water=-
+  jaxbounds certify few.csv --unlabeled many.csv --smoothness 0.5 --must-link twins.csv
+
+Choose the options and the seed before you see a result. Keeping the best of several runs
+voids the certificate.
+"""
+_SWEEP_EXAMPLES = """\
+examples:
+  jaxbounds sweep data/
+  jaxbounds sweep a.csv b.xlsx --radius 1,2,4 --energy 0.1,1 --csv > bounds.csv
+  jaxbounds sweep data/ --smoothness 0.01,0.1,1 --resume progress/ --json
+"""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
+    parser = argparse.ArgumentParser(
+        "jaxbounds",
+        description="Generalization bounds for linear models with side knowledge.",
+        epilog=_EXAMPLES,
+        **style,
+    )
+    parser.add_argument("--version", action="version", version=_version())
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str, examples: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=purpose, description=purpose, epilog=examples, **style
+        )
+
+    command("demo", "A tour of the library on bundled data.", "example:\n  jaxbounds demo")
+    _certify(command("certify", "Trains on a file and certifies the error.", _CERTIFY_EXAMPLES))
+    _sweep(command("sweep", "Bounds the complexity for files and constants.", _SWEEP_EXAMPLES))
+    return parser
+
+
+def _version() -> str:
+    try:
+        return f"jaxbounds {metadata.version('jaxbounds')}"
+    except metadata.PackageNotFoundError:
+        return "jaxbounds, not installed"
+
+
+def _certify(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="CSV, LIBSVM, ARFF, .npz, Parquet or .xlsx")
+    add("--json", action="store_true", help="print JSON")
+    task = parser.add_mutually_exclusive_group().add_argument
+    task("--positive", metavar="CLASS", help="this class, or these, against the rest")
+    task("--clip", type=_POSITIVE, help="regression: the largest error that counts")
+    _shared(parser)
+    parser.set_defaults(no_label=False)
+    _knowledge(parser, "Constants are in units of the prediction f. Classes are −1 and +1.", False)
+
+
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", type=Path, nargs="+", metavar="PATH", help="files, or folders to search")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print JSON")
+    form("--csv", action="store_true", help="print CSV")
+    add("--radius", type=_several(_POSITIVE), default=[1.0], metavar="R,…", help="of the ball (1)")
+    add("--draws", type=_whole(2), default=1024, metavar="N", help="for Monte Carlo (1024)")
+    add("--resume", type=Path, metavar="FOLDER", help="keep finished work here, and reuse it")
+    add("--no-label", action="store_true", help="every column is a feature")
+    _shared(parser)
+    meaning = "Constants are scale-free: 1 is what a random β on the sphere gives."
+    _knowledge(parser, f"{meaning}\nEvery combination of them gets a row.", True)
+
+
+def _shared(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--features", choices=["linear", "rbf"], default="linear", help="the feature map (linear)")
+    add("--delta", type=_PROBABILITY, default=0.05, help="the chance that a bound fails (0.05)")
+    add("--seed", type=_whole(0), default=0, help="for the split and the draws (0)")
+
+    naming = "COLUMN is a name, or a number counted from 1."
+    add = parser.add_argument_group("reading", naming).add_argument
+    several: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN,…"}
+    add("--label", metavar="COLUMN", help="by default one called label, class, …, or the last")
+    add("--ignore", help="leave these out", **several)
+    add("--keep", help="keep these, though they look like ids", **several)
+    add("--categorical", help="take these as categories", **several)
+    add("--missing", action="append", default=[], metavar="TEXT", help="a further mark for a gap")
+    add("--header", type=_whole(0), metavar="LINE", help="the line of the names, or 0 for none")
+    add("--separator", type=_separator, metavar="CHARACTER", help="or the word tab or space")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as shift_jis or cp1251")
+    add("--sheet", metavar="NAME", help="of a workbook")
+
+
+def _knowledge(parser: argparse.ArgumentParser, meaning: str, grid: bool) -> None:
+    rows = "Pairs are two numbers a line. They count the unlabeled rows from 1."
+    add = parser.add_argument_group("side knowledge", f"{meaning}\n{rows}").add_argument
+
+    def constant(name: str, words: str, kind: Any, default: str | None = None) -> None:
+        words += f" ({default})" if default else ""
+        kind, metavar = (_several(kind), "C,…") if grid else (kind, "C")
+        add(name, type=kind, default=default, metavar=metavar, help=words)
+
+    add("--unlabeled", type=Path, metavar="FILE", help="rows to follow those with an empty label")
+    constant("--energy", "bounds the mean of f(u)² on the unlabeled rows", _POSITIVE)
+    constant("--smoothness", "bounds the mean of (f(u) − f(v))² between neighbours", _POSITIVE)
+    add("--neighbours", type=_whole(1), default=5, metavar="K", help="of each row (5)")
+    add("--signs", action="append", default=[], metavar="COLUMN=+,…", help="+ or - for a weight")
+    add("--poset", type=Path, metavar="FILE", help="pairs u, v with f(u) ≤ f(v) + slack")
+    constant("--poset-slack", "that slack", _NOT_NEGATIVE, "0.1")
+    add("--must-link", type=Path, metavar="FILE", help="pairs u, v with |f(u) − f(v)| ≤ slack")
+    constant("--must-link-slack", "that slack", _NOT_NEGATIVE, "0.1")
+
+
+def _checked(convert: Any, holds: Callable[[Any], bool], words: str) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if holds(value := convert(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {words}, got {text!r}")
+
+    return parse
+
+
+_POSITIVE = _checked(float, lambda x: 0 < x < math.inf, "a number above 0")
+_NOT_NEGATIVE = _checked(float, lambda x: 0 <= x < math.inf, "a number, at least 0")
+_PROBABILITY = _checked(float, lambda x: 0 < x < 1, "a number between 0 and 1")
+_separator = _checked(
+    lambda text: {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text),
+    lambda text: len(text) == 1 and text not in '"\r\n',
+    "one character, or the word tab or space",
+)
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    return _checked(int, lambda n: least <= n < 2**31, f"a whole number from {least} to 2³¹ − 1")
+
+
+def _several(parse: Callable[[str], float]) -> Callable[[str], list[float]]:
+    return lambda text: [parse(part) for part in text.split(",")]

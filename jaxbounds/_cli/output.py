@@ -1,0 +1,72 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import csv
+import decimal
+import io
+import json
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def say(text: str, *details: str) -> None:
+    """Writes above the progress bar, if there is one."""
+    from tqdm import tqdm
+
+    tqdm.write("\n  ".join(map(_printable, (text, *details))), file=sys.stderr)
+
+
+def _printable(text: str) -> str:
+    """A file's cells and its name can hold codes that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN and no ∞."""
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_csv(records: list[Record]) -> None:
+    def inert(cell: Any) -> Any:
+        # A spreadsheet would run such text as a formula.
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_formula else cell
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    csv.writer(text, lineterminator="\n").writerow(records[0])
+    for record in records:
+        cells = (_printable(cell) if isinstance(cell, str) else cell for cell in record.values())
+        writer.writerow(map(inert, cells))
+    sys.stdout.write(text.getvalue())
+
+
+def print_table(records: list[Record], rounding: Mapping[str, str]) -> None:
+    """Four digits of each number. `rounding` says which way a bound may move."""
+
+    def shown(name: str, value: Any) -> str:
+        if isinstance(value, float) and math.isfinite(value):
+            context = decimal.Context(4, rounding.get(name, decimal.ROUND_HALF_EVEN))
+            return f"{float(context.create_decimal(value)):g}"
+        return "" if value is None else _printable(str(value))
+
+    columns = []
+    for name in records[0]:
+        cells = [name, *(shown(name, record[name]) for record in records)]
+        align = str.ljust if any(isinstance(r[name], str) for r in records) else str.rjust
+        width = max(map(len, cells))
+        if any(cells[1:]):
+            columns.append([align(cell, width) for cell in cells])
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())

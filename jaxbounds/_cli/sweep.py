@@ -1,0 +1,243 @@
+"""`jaxbounds sweep`: the complexity of many files, over a grid of constants."""
+
+import decimal
+import functools
+import itertools
+import operator
+import os
+import re
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbounds._classes import knowledge
+from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.relative import relative
+from jaxbounds._classes.shapes import ball, coefficient_bounds
+from jaxbounds._cli import inputs
+from jaxbounds._cli.output import Record, print_csv, print_json, print_table, say
+from jaxbounds._cli.reading.sheet import InputError, listed
+from jaxbounds._complexity.lower import lower_bound
+from jaxbounds._complexity.monte_carlo import rademacher_complexity
+from jaxbounds._complexity.trace import optimal_gamma, trace_bound
+from jaxbounds._study.knowledge import feature_signs
+from jaxbounds._study.preparation import prepare
+from jaxbounds._sweep.run import BadCaseWarning, sweep
+
+_PAD = {"X": "n p", "U": "m p", "signs": "p", "edges": "e _", "weights": "e"}
+_ROUNDING = {
+    "lower_bound": decimal.ROUND_FLOOR,
+    "monte_carlo_lower": decimal.ROUND_FLOOR,
+    "monte_carlo": decimal.ROUND_HALF_EVEN,
+    "monte_carlo_upper": decimal.ROUND_CEILING,
+    "trace_bound": decimal.ROUND_CEILING,
+}
+_DATA_FILE = re.compile(
+    r"(?!readme|licen[cs]e|copying|makefile|~\$)[^.]+"
+    r"(.*\.(csv|tsv|tab|psv|txt|dat|data|train|test|t|scale|svm|libsvm|svmlight|arff|np[yz]"
+    r"|parquet|pq|xls[xm]?))?(\.(gz|bz2|xz))?",
+    re.IGNORECASE,
+)
+
+
+def complexities(
+    X: Array,
+    mask: Array,
+    columns: Array,
+    key: Array,
+    draws: int,
+    delta: float,
+    pairs: dict[str, Array],
+    U: Array | None = None,
+    edges: Array | None = None,
+    weights: Array | None = None,
+    signs: Array | None = None,
+    **constants: Array,
+) -> dict[str, Array]:
+    """For a radius of 1. Every bound is proportional to the radius, and γ does not change."""
+    # `relative` divides by the number of columns, those of the padding included.
+    c = {name: value * X.shape[1] / columns for name, value in constants.items()}
+    terms = [ball(1.0)]
+    if "energy" in c:
+        terms.append(knowledge.energy(U, c["energy"]))
+    if "smoothness" in c:
+        terms.append(knowledge.graph_smoothness(U, edges, c["smoothness"], weights))
+    for kind in ("must_link", "poset"):
+        if kind in pairs:
+            terms.append(getattr(knowledge, kind)(U, pairs[kind], c[f"{kind}_slack"]))
+    F: LinearClass = relative(functools.reduce(operator.and_, terms))
+    if signs is not None:
+        F &= coefficient_bounds(jnp.where(signs > 0, 0, -jnp.inf), jnp.where(signs < 0, 0, jnp.inf))
+    gamma = optimal_gamma(X, F, mask=mask)
+    bound = trace_bound(X, F, gamma, mask=mask)
+    estimate = rademacher_complexity(key, X, F, draws=draws, delta=delta, mask=mask)
+    return {
+        "gamma": gamma[0],
+        "lower_bound": lower_bound(X, F, mask=mask),
+        "monte_carlo_lower": estimate.lower,
+        "monte_carlo": estimate.mean,
+        "monte_carlo_upper": jnp.minimum(estimate.upper, bound),
+        "trace_bound": bound,
+        "converged": estimate.converged,
+    }
+
+
+def run(options: Namespace) -> int:
+    signs, pairs = inputs.read_signs(options), inputs.read_pairs(options)
+    names = ["energy", "smoothness", *(f"{kind}_slack" for kind in pairs)]
+    grid = {name: getattr(options, name) for name in names if getattr(options, name)}
+    blank = dict.fromkeys(["rows", "features", "counted", "error"])
+    files = [{"file": str(path)} | blank for path in _files(options)]
+    result = _compute(files, _Cases(files, options, signs, pairs), grid)
+    records = list(_records(files, result, options.radius, grid))
+    if options.json:
+        print_json(records)
+    elif options.csv:
+        print_csv(records)
+    else:
+        print_table(records, _ROUNDING)
+    if failed := sum(file["error"] is not None for file in files):
+        say(f"jaxbounds: {failed} of {len(files)} files failed")
+    return int(failed > 0)
+
+
+class _Cases:
+    """Reads each file in its turn, and notes its size or its error. A failed one gives None."""
+
+    def __init__(
+        self, files: list[Record], options: Namespace, signs: dict[str, int], pairs: dict[str, Any]
+    ):
+        self.files, self.options, self.signs, self.pairs = files, options, signs, pairs
+        self.key = jax.random.key(options.seed)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __iter__(self) -> Iterator[tuple[str, dict[str, Any] | None]]:
+        for file in self.files:
+            case = None
+            try:
+                case = self._load(file)
+            except (MemoryError, ValueError) as error:
+                _fail(file, str(error) or "it does not fit in memory.")
+            yield file["file"], case
+
+    def _load(self, file: Record) -> dict[str, Any]:
+        options = self.options
+        data = inputs.read(Path(file["file"]), options)
+        say(f"{file['file']}: {data.size}", *data.sheet.notes)
+        file.update(rows=len(data.X), features=data.X.shape[1])
+        inputs.check_pairs(data, self.pairs)
+        prepared = prepare(self.key, data.X, unlabeled=data.unlabeled, features=options.features)
+        file["counted"] = len(prepared.counted)
+        # The last feature is the intercept's, which is no part of the class.
+        X, U = prepared.X[np.sort(prepared.counted), :-1], prepared.U[:, :-1]
+        case: dict[str, Any] = {"X": X, "columns": X.shape[1]}
+        if self.pairs or options.energy or options.smoothness:
+            case["U"] = U
+        if options.smoothness:
+            case["edges"], case["weights"] = inputs.neighbours(U, options)
+        if self.signs:
+            signs = inputs.signs_of(data, self.signs)
+            case["signs"] = feature_signs({**signs}, prepared.feature_map)[:-1]
+        return case
+
+
+def _fail(file: Record, cause: str) -> None:
+    file["error"] = cause
+    say(f"{file['file']}: {cause}")
+
+
+def _compute(files: list[Record], cases: _Cases, grid: dict[str, Any]) -> dict[str, np.ndarray]:
+    options, show = cases.options, warnings.showwarning
+    # One key for all, so that a file's draws do not depend on which files come before it.
+    shared = {
+        "key": cases.key,
+        "draws": options.draws,
+        "delta": options.delta,
+        "pairs": cases.pairs,
+    }
+
+    def note(message: Any, *details: Any) -> None:
+        if not isinstance(message, BadCaseWarning):
+            show(message, *details)
+        elif files[message.index]["error"] is None:
+            _fail(files[message.index], message.cause)
+
+    with warnings.catch_warnings(action="always", category=BadCaseWarning):
+        warnings.showwarning = note
+        try:
+            return sweep(
+                complexities, cases, shared=shared, grid=grid, pad=_PAD, resume=options.resume
+            )
+        except TypeError:
+            if all(file["error"] for file in files):
+                return {}
+            raise
+
+
+def _records(
+    files: list[Record], result: dict[str, np.ndarray], radii: list[float], grid: dict[str, Any]
+) -> Iterator[Record]:
+    """A row for each file and point of the grid. A file that failed has one row."""
+    empty = dict.fromkeys(["radius", *grid, "gamma", *_ROUNDING, "converged"])
+    for k, file in enumerate(files):
+        known = {name: value for name, value in file.items() if name != "error"}
+        if file["error"] is not None:
+            yield known | empty | {"error": file["error"]}
+            continue
+        for radius, point in itertools.product(radii, np.ndindex(*map(len, grid.values()))):
+            values = {name: array[k, *point].item() for name, array in result.items()}
+            values |= {name: radius * values[name] for name in _ROUNDING}
+            constants = {name: grid[name][i] for name, i in zip(grid, point, strict=True)}
+            yield known | empty | {"radius": radius} | constants | values | {"error": None}
+
+
+def _files(options: Namespace) -> list[Path]:
+    """The files that are named, and the data files in the folders, each once."""
+    others = [options.unlabeled, options.poset, options.must_link, options.resume]
+    taken = {path.resolve() for path in others if path is not None}
+    files: dict[Path, Path] = {}
+    for path in options.paths:
+        found = list(_search(path, taken)) if os.path.isdir(path) else [path]
+        if not found:
+            raise InputError(f"{path} holds no data files. Name the files themselves.")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def _search(folder: Path, taken: set[Path]) -> Iterator[Path]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError:
+        # Reading it fails too, which gives it a row with the error.
+        yield folder
+        return
+    skipped = []
+    for path in paths:
+        if path.name.startswith(".") or path.resolve() in taken or _is_standard_output(path):
+            continue
+        if path.is_dir() and not path.is_symlink() and not (path / "sweep.json").exists():
+            yield from _search(path, taken)
+        elif _DATA_FILE.fullmatch(path.name) and (path.is_file() or not path.exists()):
+            yield path
+        else:
+            skipped.append(path.name)
+    if skipped:
+        say(f"{folder}: skipped {listed(skipped)}; name a file to have it read")
+
+
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,305 @@
+"""The commands give the library's numbers, and name a user's mistakes."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import minimize_scalar
+
+import jaxbounds as jb
+from jaxbounds import _cli
+from jaxbounds._cli import certify, sweep
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def table(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(n, p)) + rng.normal(size=(n, 1))).round(4)
+    frame = pd.DataFrame(X, columns=list("abcdefgh"[:p]))
+    return frame.assign(sick=np.where(X[:, 0] > X[:, 1], "yes", "no"))
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs in a folder with `data/a.csv`, `data/more/b.csv` and unlabeled rows `u.csv`."""
+    monkeypatch.setattr(_cli, "keep_compiled_code", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data" / "more").mkdir(parents=True)
+    table(60, 3).to_csv("data/a.csv", index=False)
+    table(45, 5).to_csv("data/more/b.csv", index=False)
+    table(30, 3, seed=1).drop(columns="sick").to_csv("u.csv", index=False)
+    (tmp_path / "data" / "README.txt").write_text("Two tables.")
+    (tmp_path / "pairs.csv").write_text("first,second\n1,2\n3,30\n")
+
+    def run(line):
+        try:
+            status = _cli.main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+def prepared(frame, **options):
+    parts = jb.prepare(jax.random.key(0), frame.drop(columns="sick"), **options)
+    return parts.X[np.sort(parts.counted), :-1], parts.U[:, :-1]
+
+
+GRID = "--radius 1,3 --energy 0.05,0.5 --draws 256"
+
+
+def test_sweep_gives_the_bounds_of_each_unpadded_file(command):
+    status, out, err = command(f"sweep data {GRID} --json")
+    rows = json.loads(out)
+    assert status == 0
+    assert "a.csv: 60 rows, 3 features" in err
+    assert "the label is column 4 (sick)" in err
+    assert "skipped README.txt" in err
+    assert [(r["rows"], r["features"], r["radius"], r["energy"], r["error"]) for r in rows] == [
+        (*size, radius, c, None)
+        for size in [(60, 3), (45, 5)]
+        for radius in (1, 3)
+        for c in (0.05, 0.5)
+    ]
+    for row in rows:
+        X, U = prepared(table(row["rows"], row["features"]))
+        A = U.T @ U / (row["energy"] * np.square(U).sum() / U.shape[1])
+
+        def bound(gamma, X=X, A=A):
+            mixed = gamma * np.eye(len(A)) + (1 - gamma) * A
+            return np.sqrt(np.trace(X @ np.linalg.solve(mixed, X.T))) / len(X)
+
+        best = minimize_scalar(bound, bounds=(0, 1), options={"xatol": 1e-8})
+        assert row["counted"] == len(X)
+        assert row["trace_bound"] == pytest.approx(row["radius"] * best.fun, rel=1e-3)
+        assert row["gamma"] == pytest.approx(best.x, abs=0.02)
+        assert 0.5 * row["trace_bound"] < row["lower_bound"] <= row["monte_carlo_upper"]
+        assert row["monte_carlo_lower"] < row["monte_carlo"] < row["trace_bound"]
+
+
+def test_the_three_forms_agree_and_a_bad_file_costs_only_its_row(command, tmp_path):
+    good = json.loads(command(f"sweep data {GRID} --json").out)
+    (tmp_path / "=1+1.csv").write_text("a,b\n1,0\n2x,1\n3,1\n")
+    line = f"sweep =1+1.csv data absent.csv {GRID}"
+    as_json, as_csv, as_table = (command(line + form) for form in (" --json", " --csv", ""))
+    assert as_json.status == as_csv.status == as_table.status == 1
+    first, *rest, last = json.loads(as_json.out)
+    assert rest == good
+    assert first["trace_bound"] is None
+    assert "line 3, column 1 (a) holds '2x'" in first["error"]
+    assert "No such file" in last["error"]
+    assert "warning" not in as_json.err
+    cells = list(csv.DictReader(io.StringIO(as_csv.out)))
+    assert cells[0]["file"] == "'=1+1.csv"
+    assert [float(row["trace_bound"]) for row in cells[1:-1]] == [r["trace_bound"] for r in good]
+    header, _, *lines, _ = map(str.split, as_table.out.splitlines())
+    for shown, row in zip(lines, good, strict=True):
+        assert 1 <= float(shown[header.index("trace_bound")]) / row["trace_bound"] < 1.001
+        assert 0.999 < float(shown[header.index("lower_bound")]) / row["lower_bound"] <= 1
+
+
+def test_a_sweep_of_bad_files_alone_still_has_their_rows(command):
+    status, out, _ = command("sweep absent.csv --json")
+    assert (status, [row["file"] for row in json.loads(out)]) == (1, ["absent.csv"])
+
+
+def test_sweep_resumes_and_refuses_a_changed_file(command, tmp_path):
+    line = f"sweep data {GRID} --json --resume data/progress"
+    first = command(line)
+    (batch,) = tmp_path.glob("data/progress/batch-*.npz")
+    written = batch.stat().st_ino
+    assert command(line)[:2] == first[:2]
+    assert batch.stat().st_ino == written
+    table(60, 3, seed=5).to_csv("data/a.csv", index=False)
+    status, _, err = command(line)
+    assert status == 2
+    assert "a.csv) differs" in err
+
+
+def test_sweep_builds_every_kind_of_knowledge(command, monkeypatch):
+    """The class is caught on its way to the solvers, with two columns of padding."""
+    found = {}
+
+    def catch(fn, cases, shared, grid, **_):
+        [(_, case)] = cases
+        case |= {name: np.pad(case[name], ((0, 0), (0, 2))) for name in ("X", "U")}
+        case["signs"] = np.pad(case["signs"], (0, 2))
+        fn(**case, **shared, mask=None, **{name: values[0] for name, values in grid.items()})
+
+    def stop(X, F, mask):
+        found["F"] = F
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sweep, "sweep", catch)
+    monkeypatch.setattr(sweep, "optimal_gamma", stop)
+    status, _, _ = command(
+        "sweep data/a.csv --unlabeled u.csv --smoothness 0.5 --neighbours 3 --signs A=+,3=- "
+        "--must-link pairs.csv --must-link-slack 0.2 --poset pairs.csv"
+    )
+    assert status == 130
+    _, U = prepared(table(60, 3), unlabeled=pd.read_csv("u.csv"))
+    (edges, weights), pairs = jb.knn_graph(U, 3), [[0, 1], [2, 29]]
+    graph = jb.graph_smoothness(U, edges, 0.5, weights / weights.sum())
+    F = jb.relative(jb.ball(1.0) & graph & jb.must_link(U, pairs, 0.2) & jb.poset(U, pairs, 0.1))
+    F &= jb.coefficient_bounds([0, -np.inf, -np.inf], [np.inf, np.inf, 0])
+    for beta in np.random.default_rng(0).normal(size=(8, 3)):
+        for ours, theirs in zip(found["F"].terms, F.terms, strict=True):
+            excess = jb.LinearClass((ours,)).violation(np.pad(beta, (0, 2)))
+            np.testing.assert_allclose(excess, jb.LinearClass((theirs,)).violation(beta), atol=1e-5)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The arguments of `compare`, which runs only its quickest method."""
+    seen = []
+
+    def compare(key, X, y, **options):
+        seen.append({"X": X, "y": y} | options)
+        quick = options | {"knowledge": None, "signs": None, "features": "linear"}
+        return jb.compare(key, X, y, **quick, methods=["holdout"])
+
+    monkeypatch.setattr(certify, "compare", compare)
+    return seen
+
+
+def test_certify_gives_the_report_of_compare(command):
+    frame = table(60, 3)
+    report = jb.compare(jax.random.key(7), frame.drop(columns="sick"), frame.sick, delta=0.1)
+    status, out, err = command("certify data/a.csv --seed 7 --delta 0.1 --json")
+    result = json.loads(out)
+    assert (status, result["rows"], result["features"]) == (0, 60, 3)
+    risks = {name: entry["risk"] for name, entry in result["certificates"].items()}
+    assert risks == pytest.approx({name: entry.risk for name, entry in report.items()})
+    assert result["best"]["risk"] == pytest.approx(report.best.risk)
+    assert "the positive class is yes" in err
+    assert command("certify data/a.csv --seed 7 --delta 0.1 --label 4").out == f"{report}\n"
+
+
+def test_certify_passes_on_the_knowledge_in_units_of_the_prediction(command, calls):
+    status, _, _ = command(
+        "certify data/a.csv --unlabeled u.csv --energy 0.5 --smoothness 0.25 --signs b=- "
+        "--poset pairs.csv --poset-slack 0 --must-link pairs.csv --positive NO"
+    )
+    [call] = calls
+    assert status == 0
+    assert call["signs"] == {"b": -1}
+    assert (call["y"] == 1).tolist() == (table(60, 3).sick == "no").tolist()
+    U, beta = call["unlabeled"].to_numpy(), np.array([3.0, -2.0, 1.0])
+    f, (edges, weights) = U @ beta, jb.knn_graph(U, 5)
+    gaps = f[[0, 2]] - f[[1, 29]]
+    rough = np.average(np.subtract(*f[edges.T]) ** 2, weights=weights)
+    expected = [gaps.max(), abs(gaps).max() - 0.1, len(f) * (np.mean(f**2) - 0.5), rough - 0.25]
+    excess = [(t.left_side(beta) - t.constant).max() for t in call["knowledge"](U).terms]
+    assert excess == pytest.approx(expected, rel=1e-4)
+
+
+def test_certify_takes_empty_labels_as_unlabeled_rows(command, calls):
+    frame = table(80, 3)
+    frame.assign(sick=frame.sick.mask(frame.index >= 60)).to_csv("some.csv", index=False)
+    result = json.loads(command("certify some.csv --json --features rbf").out)
+    assert (result["rows"], result["unlabeled_rows"]) == (60, 20)
+    assert calls[0]["features"] == "rbf"
+    np.testing.assert_array_equal(calls[0]["unlabeled"], frame.iloc[60:, :3])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: command"),
+        ("certify absent.csv", "absent.csv: it cannot be read: No such file"),
+        ("certify data", "data: it cannot be read"),
+        (
+            "certify data/a.csv --label z",
+            "no column 'z'. Give a number from 1 to 4, or one of a, b",
+        ),
+        ("certify data/a.csv --label 0", "no column '0'"),
+        ("certify data/a.csv --label a", "For regression pass --clip"),
+        ("certify data/a.csv --clip 1", "--clip is for numbers"),
+        ("certify data/a.csv --positive maybe", "no class 'maybe', only no, yes"),
+        ("certify data/a.csv --positive yes,no", "names every class"),
+        ("certify data/a.csv --delta 5", "--delta: must be a number between 0 and 1"),
+        ("certify data/a.csv --seed -1", "--seed: must be a whole number"),
+        ("certify data/a.csv --signs a", "--signs takes COLUMN=+"),
+        ("certify data/a.csv --signs sick=+", "(sick) is not a numeric feature"),
+        ("certify data/a.csv --signs a=+ --features rbf", "needs --features linear"),
+        ("certify data/a.csv --poset pairs.csv", "names unlabeled row 30, but there are 0"),
+        ("certify data/a.csv --poset u.csv", "u.csv: pairs need 2 columns"),
+        ("certify data/a.csv --must-link zero.csv", "line 2, column 1 holds '0', but pairs"),
+        ("certify data/a.csv --encoding runes", "knows no encoding 'runes'"),
+        ("certify pairs.csv", "too few rows"),
+        ("sweep data --radius 1,x", "--radius: must be a number above 0, got 'x'"),
+        ("sweep data --resume u.csv", "resume must be a folder"),
+        ("sweep empty", "empty holds no data files"),
+    ],
+)
+def test_a_mistake_is_named_without_a_traceback(command, tmp_path, line, message):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "zero.csv").write_text("1,2\n0,3\n")
+    status, out, err = command(line)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+@pytest.mark.parametrize("name", ["", "certify", "sweep"])
+def test_the_examples_in_the_help_are_valid(command, name):
+    out = command(f"{name} --help").out
+    examples = [line.split(">")[0].split() for line in out.splitlines() if "  jaxbounds " in line]
+    assert len(examples) >= 3
+    for example in examples:
+        assert _cli.make_parser().parse_args(example[1:]).command == example[1]
+
+
+def in_a_process(code, **environment):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMP")}
+    done = subprocess.run(
+        [sys.executable, *code],
+        env=plain | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_the_module_runs_in_an_ascii_locale():
+    done = in_a_process(["-m", "jaxbounds", "sweep", "--help"], PYTHONIOENCODING="ascii")
+    assert "--must-link FILE" in done.stdout
+
+
+_COMPILE = """
+import jax, warnings
+from jaxbounds._cli.cache import keep_compiled_code
+warnings.simplefilter("error")
+keep_compiled_code()
+print(jax.jit(lambda x: x + 1)(1))
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "filled"),
+    [
+        ({"XDG_CACHE_HOME": "home"}, {"home/jaxbounds"}),
+        ({"XDG_CACHE_HOME": "home", "JAX_COMPILATION_CACHE_DIR": "mine"}, {"mine"}),
+        ({"XDG_CACHE_HOME": "file/below"}, set()),
+    ],
+)
+def test_compiled_code_is_kept_where_it_can_be(tmp_path, variables, filled):
+    (tmp_path / "file").touch()
+    folders = {name: str(tmp_path / folder) for name, folder in variables.items()}
+    assert in_a_process(["-c", _COMPILE], **folders).stdout == "2\n"
+    assert {str(path.parent.relative_to(tmp_path)) for path in tmp_path.rglob("jit_*")} == filled
