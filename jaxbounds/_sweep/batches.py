@@ -41,7 +41,7 @@ class Padding:
     """Chooses the shapes that the cases of one layout are padded to.
 
     An axis that varies is rounded up to a power of two. A case then borrows the smallest shape
-    that holds it, until the waste of its kind adds up to the cost of a compilation.
+    that holds it, until the padding in that shape has cost as much as a compilation.
     """
 
     def __init__(self, layout: Layout, first: Sizes):
@@ -75,10 +75,11 @@ class Padding:
     def _shape_for(self, sizes: Sizes, count: int, envelope: Sizes) -> Sizes:
         holding = [s for s in self.shapes if all(a <= b for a, b in zip(sizes, s, strict=True))]
         best = min(holding, key=self._order, default=envelope)
-        self.waste[sizes] += count * (self._order(best)[0] - self._order(sizes)[0])
+        waste = count * (self._order(best)[0] - self._order(sizes)[0])
+        self.waste[best] += waste
         # The price rises, so that a wide mix of sizes still ends at a few dozen shapes.
-        if self.waste[sizes] > _WORTH_COMPILING * (1 + len(self.shapes) / 4):
-            best = sizes
+        if waste and self.waste[best] > _WORTH_COMPILING * 2 ** (len(self.shapes) / 4):
+            self.waste[best], best = 0, sizes
         self.shapes.add(best)
         return best
 

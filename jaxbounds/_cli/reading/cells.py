@@ -64,23 +64,18 @@ class Parser:
     def __init__(self, sheet: Sheet, columns: list[Column], hints: Hints):
         self.sheet, self.hints = sheet, hints
         self.missing = frozenset(map(word, hints.missing))
-        self._plain = {column: self._plain_numbers(column) for column in columns}
+        commas = {c for c in columns if hints.decimal != "." and _has_only_decimal_commas(c)}
+        self._plain = {column: _plain_numbers(column, column in commas) for column in columns}
         self._words = {c: _words(c) for c in columns if self._plain[c] is None}
         self._marks = set() if hints.decimal is None else {hints.decimal}
-        if hints.decimal == "," or any("," in w for c in self._words.values() for w in c.words):
+        if hints.decimal == "," or commas or any(_holds(column, ",") for column in self._words):
             # Beside decimal commas, 1.234 may be a thousand and more.
             pointed = [c for c in columns if c not in self._words and _holds(c, ".")]
             self._words |= {column: _words(column) for column in pointed}
             if hints.decimal is None:
                 numeric = (w for w in self._words.values() if (w.marks != "").mean() > 0.5)
                 self._marks = {mark for w in numeric for mark in ".," if mark in w.marks}
-
-    def _plain_numbers(self, column: Column) -> np.ndarray | None:
-        """The fast way, for a column that Python reads as floats."""
-        try:
-            return None if _holds(column, "_") else column.cells.astype(float)
-        except ValueError:
-            return None
+                self._marks |= {"," for column in commas if self._plain[column] is not None}
 
     def parse(self, column: Column, numeric: bool | None = None) -> "np.ndarray | pd.Categorical":
         """`numeric` is None where the cells decide."""
@@ -94,8 +89,9 @@ class Parser:
             values = self._numbers(column, words)
         assert values is not None
         for text in self.missing:
-            if "." in decimal_marks(text):
-                values = np.where(values == _value(text, "."), np.nan, values)
+            if marks := decimal_marks(text):
+                mark = marks[-1] if self._marks == {","} else marks[0]
+                values = np.where(values == _value(text, mark), np.nan, values)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise InputError(
@@ -155,6 +151,27 @@ class Parser:
     def _categories(self, words: _Words) -> pd.Categorical:
         texts = [None if w in GAPS or w in self.missing else w for w in words.words]
         return pd.Categorical(np.array(texts, object)[words.codes])
+
+
+def _has_only_decimal_commas(column: Column) -> bool:
+    if not _holds(column, ",") or _holds(column, "."):
+        return False
+    return any(decimal_marks(cell) == "," for cell in column.cells[:100])
+
+
+def _plain_numbers(column: Column, decimal_commas: bool) -> np.ndarray | None:
+    """The fast way, for a column that Python reads as floats but for the usual gaps."""
+    cells = column.cells
+    if cells.dtype.kind != "T":
+        return cells
+    if _holds(column, "_"):
+        return None
+    cells = np.strings.replace(cells, ",", ".") if decimal_commas else cells.copy()
+    cells[(cells == "") | (cells == "?") | (cells == "NA")] = "nan"
+    try:
+        return cells.astype(float)
+    except ValueError:
+        return None
 
 
 def _holds(column: Column, character: str) -> bool:
