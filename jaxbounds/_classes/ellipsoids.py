@@ -116,7 +116,7 @@ class Rows:
         return jnp.sqrt(left) * jnp.sqrt(safe.norm(self.right * s, axis=1))
 
     def combine(self, weights: Array) -> Array:
-        matrix = dot(self.left.T * weights, self.other)
+        matrix = gram(self.left * weights[:, None], self.other)
         return (matrix + matrix.T) / 2
 
     def traces(self, W: Array) -> Array:

@@ -10,7 +10,8 @@ from jaxbounds._classes.ellipsoids import is_ellipsoidal, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._complexity.lower import lower_roots
 from jaxbounds._numerics import linalg, safe
-from jaxbounds._numerics.precision import dot, gram, gram_rounding
+from jaxbounds._numerics.precision import gram_rounding
+from jaxbounds._solvers.moments import column_lengths, second_moment
 from jaxbounds._solvers.subspace import find_subspace
 from jaxbounds._solvers.trace import TraceSolution, solve_trace
 
@@ -40,9 +41,8 @@ def closed_forms(X: Array, n: Array, F: LinearClass, gaussian: bool = False) -> 
 
 def largest_norm(X: Array, solution: TraceSolution) -> Array:
     """‖X A_γ^(−1/2)‖_op from above. A subspace in `solution` must contain the rows of X."""
-    Y = dot(solution.subspace.reduce(X), solution.basis)
-    length = safe.norm(Y)
-    top = linalg.eigh(gram(safe.divide(Y, length)))[0][-1]
-    top = safe.sqrt(top * (1 + 2 * gram_rounding(X, *Y.shape)))
+    rows = solution.subspace.reduce(X)
+    length, C = second_moment(rows, column_lengths(rows), solution.basis)
+    top = safe.sqrt(linalg.eigh(C)[0][-1] * (1 + 2 * gram_rounding(X, *rows.shape)))
     # What the trace allows for rounding covers any one direction.
     return jnp.minimum(length * top + (solution.root - length), solution.root)

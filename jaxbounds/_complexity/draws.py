@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbounds._numerics.precision import HIGHEST
+from jaxbounds._numerics.precision import dot
 
 Kind = Literal["rademacher", "gaussian"]
 
@@ -24,12 +24,14 @@ def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
     tiles = -(-draws // _TILE_DRAWS)
     width = 32 * -(-draws // (32 * tiles))
     whole = len(X) // _TILE_ROWS
+    blocks = X[: whole * _TILE_ROWS].reshape(whole, _TILE_ROWS, X.shape[1])
 
     # The backward pass draws σ again rather than keep it.
     @jax.checkpoint
     def product(key: Array, index: Array | int, rows: Array) -> Array:
         sigma = _tile(jax.random.fold_in(key, index), len(rows), width, kind).astype(X.dtype)
-        return jnp.einsum("it,ij->tj", sigma, rows, precision=HIGHEST)
+        # Without the barrier XLA folds the transpose into the product, at half the speed on a CPU.
+        return dot(*lax.optimization_barrier((rows.T, sigma)))
 
     def over_rows(tile: Array) -> Array:
         tile_key = jax.random.fold_in(key, tile)
@@ -40,17 +42,16 @@ def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
         def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
             return total + product(tile_key, *block), None
 
-        blocks = X[: whole * _TILE_ROWS].reshape(whole, _TILE_ROWS, -1)
         return lax.scan(add, total, (jnp.arange(whole, dtype=jnp.uint32), blocks))[0]
 
     sums = lax.map(over_rows, jnp.arange(tiles, dtype=jnp.uint32))
-    return sums.reshape(-1, X.shape[1])[:draws]
+    return sums.mT.reshape(-1, X.shape[1])[:draws]
 
 
 def _tile(key: Array, rows: int, width: int, kind: Kind) -> Array:
     if kind == "gaussian":
         return jax.random.normal(key, (rows, width), jnp.float32)
-    words = jax.random.bits(key, (rows, width // 32, 1), jnp.uint32)
+    words = lax.optimization_barrier(jax.random.bits(key, (rows, width // 32, 1), jnp.uint32))
     negative = (words >> jnp.arange(32, dtype=jnp.uint32)) & 1 == 1
     return jnp.where(negative, jnp.float32(-1), jnp.float32(1)).reshape(rows, width)
 

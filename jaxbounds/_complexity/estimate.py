@@ -44,8 +44,8 @@ class Estimate:
         def text(value: Array) -> str:
             if checks.is_traced(value) or not isinstance(value, jax.Array | np.ndarray):
                 return str(value)
-            formats: dict = {"float_kind": "{:.4g}".format}
-            return np.array2string(np.asarray(value), formatter=formats, threshold=6)
+            digits = "{:.4g}".format
+            return np.array2string(np.asarray(value), formatter={"float_kind": digits}, threshold=6)
 
         names = ("mean", "stderr", "lower", "upper", "variance", "variance_bound", "converged")
         return {name: text(getattr(self, name)) for name in names} | {"draws": str(self.draws)}

@@ -1,6 +1,7 @@
 """Lower bounds on the complexity, from ellipsoids inside the class."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,9 +19,10 @@ from jaxbounds._classes.ellipsoids import (
 from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.chunks import sum_in_chunks
+from jaxbounds._numerics.chunks import for_any_element, sum_in_chunks
 from jaxbounds._numerics.precision import dot, eps, gram, gram_rounding
 from jaxbounds._solvers.frame import Frame
+from jaxbounds._solvers.moments import column_lengths, second_moment
 from jaxbounds._solvers.subspace import find_subspace, knowledge_rows
 from jaxbounds._solvers.trace import TraceSolution, solve_trace
 
@@ -55,6 +57,19 @@ class LowerRoots(NamedTuple):
     inscribed: Array
 
 
+class _Sample(NamedTuple):
+    """Y = rows·basis, which is never held whole."""
+
+    rows: Array
+    basis: Array
+    gaussian: bool
+
+    def total(
+        self, sums: Callable[[Array], tuple[Array, Array]], width: int
+    ) -> tuple[Array, Array]:
+        return sum_in_chunks(lambda part: sums(dot(part, self.basis)), self.rows, width)
+
+
 def lower_roots(
     X: Array, F: LinearClass, gaussian: bool, solution: TraceSolution | None = None
 ) -> LowerRoots:
@@ -65,9 +80,9 @@ def lower_roots(
     frame = solution.frame
     scale, ridge = frame.inner(E.radii)
     free = _null_projector(frame, E.radii == 0)
-    Y = dot(solution.subspace.reduce(X), dot(frame.basis, free))
-    length = safe.norm(Y)
-    Y = safe.divide(Y, length)
+    rows, basis = solution.subspace.reduce(X), dot(frame.basis, free)
+    length = second_moment(rows, column_lengths(rows), basis)[0]
+    sample = _Sample(rows, safe.divide(basis, length), gaussian)
     identity = jnp.eye(len(free), dtype=X.dtype)
 
     def inverse_root(weights: Array) -> Array:
@@ -83,10 +98,10 @@ def lower_roots(
         return jnp.where(known & frame.definite & (value > 0) & (value < jnp.inf), value, 0)
 
     root = inverse_root(solution.gamma)
-    best = safely(_from_scaled_points(Y, root, frame.ellipsoids, scale, ridge, gaussian))
+    best = safely(_from_scaled_points(sample, root, frame.ellipsoids, scale, ridge))
     inscribed = jnp.zeros_like(best)
     if E.semidefinite.all():
-        mean, variance = _moments(dot(Y, inverse_root(jnp.ones_like(scale))), gaussian)
+        mean, variance = _moments(sample, inverse_root(jnp.ones_like(scale)))
         khintchine = math.sqrt(2 / math.pi if gaussian else 1 / 2)
         factor = jnp.maximum(khintchine, jax.lax.rsqrt(1 + variance / mean**2))
         best = jnp.maximum(best, safely(jnp.sqrt(mean) * factor))
@@ -105,7 +120,9 @@ def _null_projector(frame: Frame, equality: Array) -> Array:
         return dot(vectors * kept, vectors.T)
 
     return jax.lax.cond(
-        equality.any(), project, lambda: jnp.eye(len(frame.basis), dtype=weights.dtype)
+        for_any_element(equality.any()),
+        project,
+        lambda: jnp.eye(len(frame.basis), dtype=weights.dtype),
     )
 
 
@@ -115,27 +132,33 @@ def _variance(frobenius: Array, diagonal: Array, gaussian: bool, p: int) -> Arra
     return 2 * (spread + gram_rounding(frobenius, p, p) * frobenius)
 
 
-def _moments(Z: Array, gaussian: bool) -> tuple[Array, Array]:
-    """The mean and variance of ‖Zᵀσ‖²."""
-    squares = jnp.square(Z).sum(1)
-    frobenius = jnp.square(gram(Z)).sum()
-    return squares.sum(), _variance(frobenius, jnp.square(squares).sum(), gaussian, Z.shape[1])
+def _moments(sample: _Sample, root: Array) -> tuple[Array, Array]:
+    """The mean and variance of ‖Zᵀσ‖², for Z = Y·root."""
+
+    def sums(Y: Array) -> tuple[Array, Array]:
+        Z = dot(Y, root)
+        return gram(Z), jnp.square(jnp.square(Z).sum(1)).sum()
+
+    C, diagonal = sample.total(sums, len(root))
+    return jnp.trace(C), _variance(jnp.square(C).sum(), diagonal, sample.gaussian, len(root))
 
 
 def _from_scaled_points(
-    Y: Array, root: Array, E: Ellipsoids, scale: Array, ridge: Array, gaussian: bool
+    sample: _Sample, root: Array, E: Ellipsoids, scale: Array, ridge: Array
 ) -> Array:
     """The mean value of z = A_γ⁻¹Yᵀσ, shrunk until it meets every constraint, from below."""
-    Z = dot(Y, root)
-    mean, variance = _moments(Z, gaussian)
-    V = dot(Z, root.T)
-    W = gram(V)
+
+    def sums(Y: Array) -> tuple[Array, Array]:
+        V = dot(dot(Y, root), root.T)
+        return gram(V), jnp.square(E.forms(V)).sum(0)
+
+    mean, variance = _moments(sample, root)
+    W, diagonal = sample.total(sums, E.count + E.p)
     frobenius = jnp.concatenate([_frobenius(block, W) for block in E.blocks])
-    diagonal = sum_in_chunks(lambda rows: jnp.square(E.forms(rows)).sum(0), V, E.count + E.p)
     means = scale * E.traces(W) + ridge * jnp.trace(W)
-    deviations = scale * jnp.sqrt(_variance(frobenius, diagonal, gaussian, E.p))
+    deviations = scale * jnp.sqrt(_variance(frobenius, diagonal, sample.gaussian, E.p))
     deviations += ridge * math.sqrt(2) * safe.norm(W)
-    count = jnp.maximum((scale > 0).sum(), 1).astype(Y.dtype)
+    count = jnp.maximum((scale > 0).sum(), 1).astype(W.dtype)
     largest = means.max() + jnp.sqrt((count - 1) / count) * safe.norm(deviations)
     return mean / jnp.sqrt((1 + variance / mean**2) * largest)
 

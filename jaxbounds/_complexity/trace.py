@@ -125,8 +125,9 @@ def _root(
     X, n = safe.counted_rows(X, mask)
     E = outer_ellipsoids(F, X.shape[1])
     gamma = None if gamma is None else on_simplex(gamma, E.count)
-    valid = is_valid(F) & safe.all_finite(X, gamma) & (n > 0)
-    return *safe.nan_unless(valid, trace_root(X, E, gamma)), n
+    root, used = trace_root(X, E, gamma)
+    valid = is_valid(F) & safe.all_finite(gamma) & ~jnp.isnan(root) & (n > 0)
+    return *safe.nan_unless(valid, (root, used)), n
 
 
 @jax.jit

@@ -25,22 +25,44 @@ def chunk_entries() -> int:
 
 def map_in_chunks(function: Callable[[Array], Tree], rows: Array, width: int) -> Tree:
     """`function(rows)`, for a function that treats rows apart and needs `width` floats for each."""
-    chunks = _split(rows, width)
-    if chunks is None:
+    count, size = _plan(len(rows), width)
+    if count == 1:
         return function(rows)
+    chunks = jnp.pad(rows, ((0, count * size - len(rows)), (0, 0))).reshape(count, size, -1)
     results = lax.map(function, chunks)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: len(rows)], results)
 
 
-def sum_in_chunks(function: Callable[[Array], Array], rows: Array, width: int) -> Array:
+def sum_in_chunks(function: Callable[[Array], Tree], rows: Array, width: int) -> Tree:
     """`function(rows)`, for a sum over rows to which a row of zeros adds nothing."""
-    chunks = _split(rows, width)
-    return function(rows) if chunks is None else lax.map(function, chunks).sum(0)
+    count, size = _plan(len(rows), width, least=4 * rows.shape[1])
+    if count == 1:
+        return function(rows)
+
+    def of_chunk(start: Array) -> Tree:
+        # The last chunk is moved back to fit, so that the rows need no padded copy.
+        begin = jnp.minimum(start, len(rows) - size)
+        unseen = begin + jnp.arange(size, dtype=start.dtype) >= start
+        return function(jnp.where(unseen[:, None], lax.dynamic_slice_in_dim(rows, begin, size), 0))
+
+    parts = lax.map(of_chunk, size * jnp.arange(count, dtype=jnp.int32))
+    return jax.tree.map(lambda leaf: leaf.sum(0), parts)
 
 
-def _split(rows: Array, width: int) -> Array | None:
-    count = -(-len(rows) // max(chunk_entries() // width, 64))
-    if count <= 1:
-        return None
-    size = -(-len(rows) // count)
-    return jnp.pad(rows, ((0, count * size - len(rows)), (0, 0))).reshape(count, size, -1)
+def _plan(rows: int, width: int, least: int = 64) -> tuple[int, int]:
+    count = -(-rows // max(chunk_entries() // width, least))
+    return count, -(-rows // count)
+
+
+@jax.custom_batching.custom_vmap
+def for_any_element(flag: Array) -> Array:
+    """Under `vmap`, whether the flag holds anywhere in the batch.
+
+    `cond` on a batched flag runs both branches. On this one it still skips the rare branch.
+    """
+    return flag
+
+
+@for_any_element.def_vmap
+def _any_in_batch(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return for_any_element(flag.any()), False

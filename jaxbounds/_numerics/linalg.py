@@ -10,6 +10,11 @@ from jax import Array, lax
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# OpenBLAS starts threads for a triangular solve of this many entries. They spin against XLA's
+# own, which makes a small solve up to a thousand times slower.
+_THREADED_ENTRIES = 1024
+_WORTH_THREADS = 256
+
 
 def one_at_a_time_on_cpu(function: Function) -> Function:
     """Makes `vmap` loop over `function` on a CPU, and leaves it batched elsewhere.
@@ -37,7 +42,17 @@ def inverse_root(A: Array) -> Array:
     """Upper triangular T with TᵀAT = I, so TTᵀ = A⁻¹. NaN where A is not positive definite."""
     lower = lax.linalg.cholesky(A, symmetrize_input=False)
     identity = jnp.eye(len(A), dtype=A.dtype)
-    return lax.linalg.triangular_solve(lower, identity, lower=True, transpose_a=True)
+    solve = functools.partial(lax.linalg.triangular_solve, lower, lower=True, transpose_a=True)
+    p = len(A)
+    if p * p < _THREADED_ENTRIES or p > _WORTH_THREADS:
+        return solve(identity)
+
+    def in_slices(identity: Array) -> Array:
+        count = -(-p // ((_THREADED_ENTRIES - 1) // p))
+        slices = jnp.pad(identity, ((0, -p % count), (0, 0))).reshape(count, -1, p)
+        return lax.map(lambda rows: solve(rows.T).T, slices).reshape(-1, p)[:p].T
+
+    return lax.platform_dependent(identity, cpu=in_slices, default=solve)
 
 
 @one_at_a_time_on_cpu

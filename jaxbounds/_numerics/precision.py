@@ -12,6 +12,7 @@ from jax.core import Tracer
 Tree = TypeVar("Tree")
 
 HIGHEST = jax.lax.Precision.HIGHEST
+_BLOCK_ROWS = 256
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -19,9 +20,21 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=HIGHEST)
 
 
-def gram(rows: Array) -> Array:
-    """`rows.T @ rows` at full precision."""
-    return jnp.einsum("ij,ik->jk", rows, rows, precision=HIGHEST)
+def gram(rows: Array, other: Array | None = None) -> Array:
+    """`rows.T @ other` at full precision, where `other` is `rows` by default.
+
+    A backend may add the rows one after another. Over 300,000 equal rows that loses 0.3% in
+    float32, so long products are taken in blocks, whose results are added as a tree.
+    """
+    other = rows if other is None else other
+    size = max(_BLOCK_ROWS, rows.shape[1])
+    if len(rows) <= size:
+        return jnp.einsum("ij,ik->jk", rows, other, precision=HIGHEST)
+    count = -(-len(rows) // size)
+    size = -(-len(rows) // count)
+    padding = ((0, count * size - len(rows)), (0, 0))
+    left, right = (jnp.pad(x, padding).reshape(count, size, -1) for x in (rows, other))
+    return jnp.einsum("bij,bik->bjk", left, right, precision=HIGHEST).sum(0)
 
 
 def eps(like: Any) -> float:
@@ -46,9 +59,11 @@ def sum_rounding(like: Any, terms: int) -> float:
 def gram_rounding(like: Any, rows: int, p: int) -> float:
     """Allowance for the error of a p × p Gram matrix, as a multiple of its own diagonal.
 
-    Long products are summed in blocks, so the error stops growing with the rows.
+    The first part is for independent roundings. The second is for a constant column, whose
+    roundings all lean one way.
     """
-    return eps(like) * (2 + math.sqrt(min(rows, 4096)) / 8) * math.sqrt(p)
+    rows = min(rows, max(_BLOCK_ROWS, p))
+    return eps(like) * ((2 + math.sqrt(rows) / 16) * math.sqrt(p) + min(rows, _BLOCK_ROWS) / 12)
 
 
 def same_floats(tree: Tree) -> Tree:

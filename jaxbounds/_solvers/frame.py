@@ -19,7 +19,7 @@ from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot, eps, gram_rounding, sum_rounding
 
 _MAX_PASSES = 16
-_WELL_CONDITIONED = 8.0
+_WELL_CONDITIONED = 12.0
 
 
 @jax.tree_util.register_dataclass
@@ -89,7 +89,7 @@ class _Pass(NamedTuple):
     condition: Array
     distrust: Array  # Grows when a factorization fails, as for an A with negative rounding.
     next_radii: Array
-    count: Array
+    number: Array
 
 
 def whiten(ellipsoids: Ellipsoids, weights: Array, blur: Array | float = 0.0) -> Frame:
@@ -112,7 +112,7 @@ def whiten(ellipsoids: Ellipsoids, weights: Array, blur: Array | float = 0.0) ->
         floor = jnp.minimum(floor, highest_floor) * jnp.where(E.is_factored, 1, jnp.sqrt(distrust))
         return jnp.maximum(lowest, floor)
 
-    def look(basis: Array, radii: Array, distrust: Array, count: Array) -> _Pass:
+    def look(basis: Array, radii: Array, distrust: Array, number: Array) -> _Pass:
         seen = E.with_radii(radii).in_basis(basis)
         A = seen.combine(weights)
         equilibrate = safe.divide(1.0, safe.sqrt(jnp.diag(A)), 1.0)
@@ -126,17 +126,17 @@ def whiten(ellipsoids: Ellipsoids, weights: Array, blur: Array | float = 0.0) ->
         floor = jnp.where(failed, jnp.inf, floor_ratio * lengths(safe.norm(basis, axis=1)))
         condition = jnp.where(failed, jnp.inf, condition)
         next_radii = floored(floor, distrust)
-        return _Pass(seen, equilibrate, step, basis, radii, condition, distrust, next_radii, count)
+        return _Pass(seen, equilibrate, step, basis, radii, condition, distrust, next_radii, number)
 
     def unsettled(last: _Pass) -> Array:
         moved = (last.next_radii < 0.9 * last.radii) | (last.next_radii > 2 * last.radii)
         again = (last.condition > _WELL_CONDITIONED) | moved.any()
-        return again & (last.count < _MAX_PASSES) & jnp.isfinite(last.radii.sum() + weights.sum())
+        return again & (last.number < _MAX_PASSES) & jnp.isfinite(last.radii.sum() + weights.sum())
 
     one = jnp.ones((), weights.dtype)
     last = lax.while_loop(
         unsettled,
-        lambda last: look(last.basis, last.next_radii, last.distrust, last.count + 1),
+        lambda last: look(last.basis, last.next_radii, last.distrust, last.number + 1),
         look(extent, floored(highest_floor, one), one, jnp.ones((), jnp.int32)),
     )
 

@@ -76,6 +76,14 @@ class Pencil:
     def denominators(self, odds: Array) -> Array:
         return _mix(odds, self.at_ends)
 
+    def evaluate(self, w: Array, odds: Array) -> tuple[Array, Array, Array]:
+        """For each row of w: the sum, and the two forms and ‖z‖² of z = sqrt(w)/denominators."""
+        squares = w / self.denominators(odds) ** 2
+        weights = jnp.concatenate([self.at_ends, self.values, jnp.ones_like(self.values[:1])])
+        sums = dot(squares, weights.T)
+        value = jax.nn.sigmoid(odds) * sums[:, 0] + jax.nn.sigmoid(-odds) * sums[:, 1]
+        return value, sums[:, 2:4], sums[:, 4:]
+
     def search(self, w: Array, start: Array, tolerance: float) -> Array:
         """The best log-odds for each row of w, by Newton steps inside a shrinking bracket."""
         a, b = self.at_ends
@@ -87,10 +95,10 @@ class Pencil:
         def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
             odds, low, high, unsettled, count = state
             t, s = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)
-            inverse = 1 / (t[:, None] * a + s[:, None] * b)
-            squares = w * inverse * inverse
-            first, second = dot(squares, jnp.stack([a, b], axis=1)).T
-            mixed = dot(squares * inverse, a * b)
+            # One quotient gives all three sums. A second would cost more than the rest together.
+            cubes = w / (t[:, None] * a + s[:, None] * b) ** 3
+            mixed = dot(cubes, a * b)
+            first, second = t * dot(cubes, a * a) + s * mixed, t * mixed + s * dot(cubes, b * b)
             # The two forms are equal at the optimum, and the log of their ratio is nearly linear.
             imbalance = jnp.log(first / second)
             slope = 2 * (1 - mixed * (s / first + t / second))
@@ -130,8 +138,8 @@ class Pencil:
 
 def outer_pencil(frame: Frame, diagonals: Diagonals) -> Pencil:
     """The pencil whose ellipsoids contain the true ones, but for the noise."""
-    # Near the pole of an indefinite form, leave room for a later evaluation at the same γ.
-    margin = diagonals.slack * (1 if frame.ellipsoids.semidefinite.all() else 4)
+    # Near a pole, leave room for a later evaluation at the same γ, in a frame of its own.
+    margin = diagonals.slack * (1 if frame.ellipsoids.semidefinite.all() else 4) + frame.noise
     return Pencil.of(diagonals.values - diagonals.slack[:, None], margin, frame)
 
 

@@ -9,8 +9,9 @@ from jax import Array, lax
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.envelope import optimal_value
-from jaxbounds._numerics.precision import dot, eps, gram, sum_rounding
+from jaxbounds._numerics.precision import dot, eps, gram, gram_rounding, sum_rounding
 from jaxbounds._solvers.frame import Frame, form_rounding, whiten
+from jaxbounds._solvers.moments import column_lengths, lengths_in_basis, second_moment
 from jaxbounds._solvers.pencil import diagonalize, outer_pencil
 from jaxbounds._solvers.simplex import definite_weights, minimize_trace
 from jaxbounds._solvers.subspace import Subspace, find_subspace
@@ -28,30 +29,39 @@ class TraceSolution(NamedTuple):
     subspace: Subspace
 
 
+class _Optimum(NamedTuple):
+    root: Array
+    gamma: Array
+    basis: Array
+    null_vector: Array
+    columns: Array
+
+
 def solve_trace(X: Array, E: Ellipsoids, gamma: Array | None, subspace: Subspace) -> TraceSolution:
-    """The bound at `gamma`, or at the best γ for None. +∞ where A_γ is not definite."""
+    """The bound at `gamma`, or at the best γ for None.
+
+    It is +∞ where A_γ is not definite, and NaN if X is not finite.
+    """
     reduced, blur = subspace.restrict(E)
     rows = subspace.reduce(X)
     frame = whiten(reduced, definite_weights(reduced) if gamma is None else gamma, blur)
-    null_vector = jnp.zeros(reduced.p, X.dtype)
     if gamma is not None or E.count == 1:
-        root, gamma, basis = _at_weights(rows, reduced, frame), frame.weights, frame.basis
-    elif E.count == 2:
-        root, gamma, basis, null_vector = _best_of_two(rows, frame)
+        found = _at_weights(rows, reduced, frame)
     else:
-        root, gamma, basis = _best_of_many(rows, frame)
+        found = (_best_of_two if E.count == 2 else _best_of_many)(rows, frame)
 
-    columns, scales = safe.norm(rows, axis=0), frame.scales
+    columns, scales = found.columns, frame.scales
     row_error = sum_rounding(X, reduced.p) * safe.norm(columns * scales)
     row_error = frame.reach * (row_error + subspace.blur(safe.norm(columns)) * scales.max())
-    root = (root + row_error) * (1 + 4 * eps(X))
+    root = (found.root + row_error) * (1 + 4 * eps(X))
     bounded = frame.definite & jnp.isfinite(root)
-    only_zero = (E.is_ball & (E.radii == 0) & (gamma > 0)).any()
+    only_zero = (E.is_ball & (E.radii == 0) & (found.gamma > 0)).any()
+    root = jnp.where(only_zero, 0, jnp.where(bounded, root, jnp.inf))
     return TraceSolution(
-        jnp.where(only_zero, 0, jnp.where(bounded, root, jnp.inf)),
-        jnp.where(bounded, gamma, frame.weights),
-        jnp.where(bounded & ~only_zero, basis, 0),
-        jnp.where(bounded, null_vector, 0),
+        safe.nan_unless(safe.all_finite(columns), root),
+        jnp.where(bounded, found.gamma, frame.weights),
+        jnp.where(bounded & ~only_zero, found.basis, 0),
+        jnp.where(bounded, found.null_vector, 0),
         row_error,
         frame,
         subspace,
@@ -63,42 +73,44 @@ def _normalized(rows: Array) -> tuple[Array, Array]:
     return length, safe.divide(rows, length)
 
 
-def _at_weights(rows: Array, E: Ellipsoids, frame: Frame) -> Array:
-    length, Y = _normalized(dot(rows, frame.basis))
-    C, weights, scales = gram(Y), frame.weights, frame.scales
-    # A form's rounding is charged at the size of this solution, not of the whole ellipsoid.
-    unit = frame.basis / scales[:, None]
-    used = scales * (safe.sqrt((dot(unit, C) * unit).sum(1)) + eps(C) ** 0.5)
-    charged = form_rounding(E, E.magnitude(used) / frame.radii)
+def _at_weights(rows: Array, E: Ellipsoids, frame: Frame) -> _Optimum:
+    columns, weights, scales = column_lengths(rows), frame.weights, frame.scales
+    length, C = second_moment(rows, columns, frame.basis)
+    error = frame.drift + gram_rounding(rows, len(rows), 1)
+    if not E.is_factored.all():
+        # A form's rounding is charged at the size of this solution, not of the whole ellipsoid.
+        unit = frame.basis / scales[:, None]
+        used = scales * (safe.sqrt((dot(unit, C) * unit).sum(1)) + eps(C) ** 0.5)
+        error += (weights * form_rounding(E, E.magnitude(used) / frame.radii)).sum()
     room = 1 - frame.drift - (weights * frame.form_slack).sum()
-    square = 1 + (frame.drift + (weights * charged).sum()) / room
-    forms = frame.ellipsoids.traces(C) + frame.slack
-    return length * (jnp.sqrt(square) + frame.noise_cost(weights, forms) / room)
+    noise = frame.noise_cost(weights, frame.ellipsoids.traces(C) + frame.slack)
+    root = length * (jnp.sqrt(1 + error / room) + noise / room)
+    return _Optimum(root, weights, frame.basis, jnp.zeros_like(columns), columns)
 
 
-def _best_of_two(rows: Array, frame: Frame) -> tuple[Array, Array, Array, Array]:
+def _best_of_two(rows: Array, frame: Frame) -> _Optimum:
     diagonals = diagonalize(frame)
     pencil = outer_pencil(frame, diagonals)
-    length, columns = _normalized(safe.norm(dot(rows, diagonals.basis), axis=0))
-    w = columns[None] ** 2
+    columns, lengths = lengths_in_basis(rows, diagonals.basis)
+    length, lengths = _normalized(lengths)
+    w = lengths[None] ** 2
     odds = pencil.search(w, jnp.zeros(1, w.dtype), 64 * eps(w))
     gamma, denominators = pencil.gamma(odds)[0], pencil.denominators(odds)[0]
-    squares = w / denominators**2
-    value = (w / denominators).sum()
-    forms = dot(squares, pencil.values.T)
-    noise = frame.noise_cost(gamma, forms[0] + 2 * diagonals.slack * squares.sum())
+    (value,), forms, square = pencil.evaluate(w, odds)
+    noise = frame.noise_cost(gamma, forms[0] + 2 * diagonals.slack * square[0])
     null_vector = jnp.sqrt(safe.divide(pencil.null_squares(odds, forms)[0] * denominators, value))
     basis = diagonals.basis / jnp.sqrt(denominators)
-    return length * (jnp.sqrt(value) + noise), gamma, basis, null_vector
+    return _Optimum(length * (jnp.sqrt(value) + noise), gamma, basis, null_vector, columns)
 
 
-def _best_of_many(rows: Array, frame: Frame) -> tuple[Array, Array, Array]:
-    length, Y = _normalized(dot(rows, frame.basis))
-    best = minimize_trace(frame, gram(Y))
+def _best_of_many(rows: Array, frame: Frame) -> _Optimum:
+    columns = column_lengths(rows)
+    length, C = second_moment(rows, columns, frame.basis)
+    best = minimize_trace(frame, C)
     noise = frame.noise_cost(best.gamma, best.slopes + 2 * frame.slack * best.spread)
-    # The search's value comes from a Gram matrix. This one does not.
-    root = safe.norm(dot(Y, best.root)) + noise
-    return length * root, best.gamma, dot(frame.basis, best.root)
+    # The search's own value would magnify the rounding of C where A_γ is nearly singular.
+    root = second_moment(rows, columns, frame.basis, best.root)[0] + length * noise
+    return _Optimum(root, best.gamma, dot(frame.basis, best.root), jnp.zeros_like(columns), columns)
 
 
 def with_used_radii(E: Ellipsoids, used: Array) -> Ellipsoids:
@@ -136,8 +148,9 @@ def _lagrangian(problem: Problem, solution: TraceSolution) -> Array:
 
 @jax.jit
 def trace_root(X: Array, E: Ellipsoids, gamma: Array | None) -> tuple[Array, Array]:
-    """The differentiable root, and the γ that it was taken at."""
+    """The differentiable root, NaN if X is not finite, and the γ that it was taken at."""
     if E.count == 0:
-        return jnp.asarray(jnp.inf, X.dtype), jnp.zeros(0, X.dtype)
+        unbounded = jnp.asarray(jnp.inf, X.dtype)
+        return safe.nan_unless(safe.all_finite(X), unbounded), jnp.zeros(0, X.dtype)
     root, solution = optimal_value(_solve, _lagrangian, (X, E, gamma))
     return root, solution.gamma

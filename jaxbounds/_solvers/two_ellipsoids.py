@@ -64,16 +64,18 @@ def _solve(problem: tuple[Ellipsoids, Array]) -> tuple[Array, _Solution]:
         rounding = frame.reach * (rounding + subspace.blur(safe.norm(V, axis=1)) * scales.max())
 
         odds = outer.search(u * u, jnp.zeros_like(length), 64 * eps(V))
-        z, forms = _optimum(outer, u, odds)
-        gamma, value = outer.gamma(odds), safe.sqrt((u * u / outer.denominators(odds)).sum(1))
-        padded = forms + 2 * diagonals.slack * (z * z).sum(1, keepdims=True)
-        upper = length * (value + frame.noise_cost(gamma, padded)) * (1 + 4 * eps(V)) + rounding
+        z, value, forms, square = _optimum(outer, u, odds)
+        gamma, value = outer.gamma(odds), safe.sqrt(value)
+        noise = frame.noise_cost(gamma, forms + 2 * diagonals.slack * square)
+        upper = length * (value + noise) * (1 + 8 * eps(V)) + rounding
 
-        point, forms = _optimum(inner, u * free, inner.search(u * u * free, odds, 1024 * eps(V)))
-        point = point * safe.divide(1.0, safe.sqrt(forms.max(1)))[:, None]
+        u = u * free
+        point, reached, forms, _ = _optimum(inner, u, inner.search(u * u, odds, 1024 * eps(V)))
+        shrink = safe.divide(1 - 8 * eps(V), safe.sqrt(forms.max(1)))
+        point = point * shrink[:, None]
         # The null space of an equality is known only up to rounding.
         leak = (gamma * (radii == 0) * (frame.noise + diagonals.slack)).sum(1) * upper
-        lower = length * (u * point).sum(1) - rounding - leak
+        lower = length * reached * shrink - rounding - leak
         found = frame.definite & (lower > 0) & (lower < jnp.inf)
         bounded = frame.definite & jnp.isfinite(upper)
         beta = subspace.lift(dot(point, diagonals.basis.T), V)
@@ -111,14 +113,15 @@ def _inner_pencil(frame: Frame, diagonals: Diagonals, radii: Array) -> tuple[Pen
     return Pencil.of(values, margin, frame), free
 
 
-def _optimum(pencil: Pencil, u: Array, odds: Array) -> tuple[Array, Array]:
-    """The direction of the best z, and its two forms."""
+def _optimum(pencil: Pencil, u: Array, odds: Array) -> tuple[Array, Array, Array, Array]:
+    """The optimum's direction z, the pencil's sum (at most uᵀz), its two forms, and ‖z‖²."""
     z = u / pencil.denominators(odds)
-    forms = dot(z * z, pencil.values.T)
-    if not pencil.has_poles:
-        return z, forms
-    z = jnp.where(z < 0, -1, 1) * jnp.sqrt(z * z + pencil.null_squares(odds, forms))
-    return z, dot(z * z, pencil.values.T)
+    value, forms, square = pencil.evaluate(u * u, odds)
+    if pencil.has_poles:
+        added = pencil.null_squares(odds, forms)
+        z = jnp.where(z < 0, -1, 1) * jnp.sqrt(z * z + added)
+        forms += dot(added, pencil.values.T)
+    return z, value, forms, square
 
 
 def _lagrangian(problem: tuple[Ellipsoids, Array], solution: _Solution) -> Array:

@@ -1,0 +1,113 @@
+"""lower ≤ truth ≤ upper on awkward problems, in both types of float. It needs no CVXPY."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from sklearn.datasets import load_breast_cancer
+
+import jaxbounds as jb
+from tests.generated import N, problems
+from tests.oracles import BallAndFactor, all_signs
+
+both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+# How far a bound may be from the truth, as a share of the ball's own bound.
+LOOSENESS = {np.float32: 2e-3, np.float64: 1e-9}
+
+
+def setup(problem, dtype):
+    X, U, radius, c = (dtype(x) for x in (problem.X, problem.U, problem.radius, problem.c))
+    counted = X[problem.mask].astype(float)
+    scale = float(radius) * np.linalg.norm(counted)
+    return X, counted, jb.ball(radius) & jb.energy(U, c), BallAndFactor(radius, U, c), scale
+
+
+@both_types
+@settings(max_examples=150)
+@given(problems)
+def test_trace_bound_is_above_the_truth_and_near_it(dtype, problem):
+    with jax.enable_x64(dtype is np.float64):
+        X, counted, F, oracle, scale = setup(problem, dtype)
+        n, slop = len(counted), 1e-12 * scale
+        truth = oracle.root(counted)
+        best = float(jb.trace_bound(X, F, mask=problem.mask)) * n
+        assert truth - slop <= best <= truth + LOOSENESS[dtype] * scale
+
+        for gamma in (dtype([0.5, 0.5]), dtype([1e-3, 1 - 1e-3]), dtype([0, 1])):
+            value = float(jb.trace_bound(X, F, gamma, mask=problem.mask)) * n
+            assert value >= np.sqrt(oracle.objective(counted, gamma)) * (1 - 1e-6) - slop or (
+                problem.c == 0 and gamma[0] == 0 and value >= truth - slop
+            )
+
+        with_a_third = float(jb.trace_bound(X, F & jb.ball(2 * F.constants[0]), mask=problem.mask))
+        assert truth - slop <= with_a_third * n <= truth + max(LOOSENESS[dtype], 1e-7) * scale
+
+
+@both_types
+@settings(max_examples=100)
+@given(problems)
+def test_every_sign_vector_is_bracketed(dtype, problem):
+    with jax.enable_x64(dtype is np.float64):
+        X, counted, F, oracle, scale = setup(problem, dtype)
+        V = dtype(all_signs(N) @ (X * problem.mask[:, None]))
+        truth, slop = oracle.support(V), 1e-12 * scale
+        result = jax.device_get(jb.support(F, V))
+        assert (result.lower - slop <= truth).all() and (truth <= result.upper + slop).all()
+        assert (result.upper <= truth + 3 * LOOSENESS[dtype] * scale).all()
+        assert dtype is np.float32 or result.converged.all()
+
+        beta, U = result.beta.astype(float), problem.U.astype(float)
+        rounding = 64 * np.finfo(dtype).eps * problem.radius * np.linalg.norm(U)
+        assert (np.linalg.norm(beta, axis=1) <= problem.radius * (1 + 1e-6)).all()
+        assert (np.linalg.norm(beta @ U.T, axis=1) <= np.sqrt(float(problem.c)) + rounding).all()
+        np.testing.assert_allclose((V * beta).sum(1), result.lower, atol=LOOSENESS[dtype] * scale)
+
+        lower = float(jb.lower_bound(X, F, mask=problem.mask)) * len(counted)
+        assert lower <= truth.mean() + slop
+        assert dtype is np.float32 or lower >= oracle.root(counted) / 2 - 1e-9 * scale
+
+
+@settings(max_examples=100)
+@given(problems)
+def test_a_matrix_given_without_its_factor_stays_sound_in_float32(problem):
+    X, counted, _, oracle, scale = setup(problem, np.float32)
+    F = jb.ball(problem.radius) & jb.ellipsoid(problem.U.T @ problem.U, problem.c)
+    bound = float(jb.trace_bound(X, F, mask=problem.mask)) * len(counted)
+    assert oracle.root(counted) - 1e-12 * scale <= bound <= scale * 1.001
+
+
+def test_large_factor_of_low_rank_in_float32():
+    rng = np.random.default_rng(0)
+    X, M = np.float32(rng.normal(size=(40, 30))), np.float32(rng.normal(size=(10, 30)) * 1e4)
+    F, oracle = jb.ball(1.0) & jb.energy(M, 1.0), BallAndFactor(1.0, M, 1.0)
+    assert 1 <= jb.trace_bound(X, F) * 40 / oracle.root(X) <= 1.0001
+    assert 1 <= jb.trace_objective(X, F, 0.5) / oracle.objective(X, [0.5, 0.5]) <= 1.001
+    assert jb.support(F, X).converged.all()
+
+
+def test_unscaled_breast_cancer_columns_in_float32():
+    rows = np.float32(load_breast_cancer().data)
+    X, U = rows[:40], rows[200:]
+    bound = jb.trace_bound(X, jb.ball(100.0) & jb.energy(U, 300.0))
+    assert 1 <= bound * 40 / BallAndFactor(100.0, U, 300.0).root(X) <= 1.001
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_scales_whose_squares_leave_float32(scale):
+    rng = np.random.default_rng(1)
+    X, M = np.float32(rng.normal(size=(40, 30))), np.float32(rng.normal(size=(10, 30)))
+    truth = BallAndFactor(1.0, M, 1.0).root(X) / 40 * scale
+    big = np.float32(scale)
+    assert 1 <= jb.trace_bound(X * big, jb.ball(1.0) & jb.energy(M, 1.0)) / truth <= 1.0001
+    assert 1 <= jb.trace_bound(X, jb.ball(big) & jb.energy(M / big, 1.0)) / truth <= 1.0001
+
+
+def test_long_sums_of_equal_rows_in_float32():
+    """Equal terms round in one direction, so their errors do not cancel."""
+    rows = np.float32([[0.1, 0.7, 0.3], [0.9, 0.1, 0.7], [0.3, 0.3, 0.1]])
+    X = np.tile(rows, (100_000, 1))
+    F, oracle = jb.ball(1.0) & jb.energy(X, 1e3), BallAndFactor(1.0, rows, 1e-2)
+    truth = oracle.root(rows) * np.sqrt(100_000) / len(X)
+    assert 1 - 2e-5 <= jb.trace_bound(X, F) / truth <= 1.001
+    at_half = oracle.objective(rows, [0.5, 0.5]) * 100_000
+    assert 1 - 4e-5 <= jb.trace_objective(X, F, 0.5) / at_half <= 1.001

@@ -1,0 +1,215 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbounds as jb
+from tests import oracles
+
+PAIRS = np.arange(12).reshape(6, 2)
+
+
+def data(seed, n=7, m=12, p=5):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, p)), rng.normal(size=(m, p))
+
+
+def mixed(U):
+    F = jb.ball(2.0) & jb.must_link(U, PAIRS, 1.5) & jb.energy(U, 14.0)
+    links = [oracles.outer(U[i] - U[j], U[i] - U[j]) / 1.5**2 for i, j in PAIRS]
+    return F, [np.eye(5) / 4, *links, U.T @ U / 14]
+
+
+def products(U):
+    F = jb.ball(2.0) & jb.label_product(U, PAIRS, 0.4)
+    return F, [np.eye(5) / 4, *(oracles.outer(U[i], U[j]) / 0.4 for i, j in PAIRS)]
+
+
+def one_product(U):
+    F = jb.label_product(U, PAIRS[:1], 0.1) & jb.ball(2.0)
+    return F, [oracles.outer(U[0], U[1]) / 0.1, np.eye(5) / 4]
+
+
+def no_ball(U):
+    """Neither matrix is definite, but their mean is."""
+    A, twist = U.T @ U, 40 * oracles.outer(U[0], U[1])
+    return jb.quadratic(A + twist) & jb.quadratic(A - twist, 3.0), [A + twist, (A - twist) / 3]
+
+
+KINDS = pytest.mark.parametrize("make", [mixed, products, one_product, no_ball])
+
+
+@KINDS
+def test_best_gamma_reaches_the_semidefinite_program(make, x64):
+    for seed in range(8):
+        X, U = data(seed)
+        F, matrices = make(U)
+        bound, gamma = jb.trace_bound(X, F), np.asarray(jb.optimal_gamma(X, F))
+        assert bound * 7 == pytest.approx(oracles.least_root(X, matrices), rel=1e-6)
+        assert gamma.min() >= 0 and gamma.sum() == pytest.approx(1)
+        value = oracles.objective(X, matrices, gamma)
+        assert (bound * 7) ** 2 == pytest.approx(value, rel=1e-9)
+        assert jb.trace_objective(X, F, 3 * gamma) == pytest.approx(value, rel=1e-9)
+
+
+@KINDS
+def test_float32_is_sound_and_tight_for_every_kind(make):
+    for seed in range(8):
+        X, U = data(seed, n=1 + 6 * (seed % 2))
+        F, matrices = make(U)
+        padded, mask = np.resize(X, (7, 5)), np.arange(7) < len(X)
+        ratio = jb.trace_bound(padded, F, mask=mask) * len(X) / oracles.least_root(X, matrices)
+        assert 1 - 1e-6 <= ratio <= 1.002
+
+
+def test_enclosing_ellipsoid_follows_the_order_of_the_terms(x64):
+    F, matrices = mixed(data(0)[1])
+    gamma = np.arange(1.0, 9.0)
+    expected = np.tensordot(gamma / gamma.sum(), matrices, 1)
+    np.testing.assert_allclose(jb.enclosing_ellipsoid(F, gamma), expected, rtol=1e-12)
+
+
+def test_an_optimum_at_an_end_is_returned_exactly():
+    X, U = data(0)
+    assert jb.optimal_gamma(X, jb.ball(1.0) & jb.energy(U, 1e3)).tolist() == [1, 0]
+    assert jb.optimal_gamma(X, jb.ball(1.0) & jb.energy(U, 1e-3)).tolist() == [0, 1]
+
+
+def test_a_singular_or_indefinite_matrix_gives_infinity_with_a_finite_gradient():
+    x = np.array([[0.0, 1.0]])
+    flat, saddle = jb.ellipsoid(np.diag([1.0, 0.0])), jb.quadratic([[1.0, 2.0], [2.0, 1.0]])
+    assert jb.trace_bound(x, flat) == np.inf
+    assert jb.trace_bound(x, jb.energy([[1.0, 3.0]], 1.0)) == np.inf
+    assert jb.trace_bound(x, jb.halfspaces([[1.0, 3.0]], 1.0)) == np.inf
+    value, gradient = jax.value_and_grad(jb.trace_objective)(x, jb.ball(1.0) & saddle, 0.0)
+    assert value == np.inf and (gradient == 0).all()
+    assert jb.trace_bound(x, jb.ball(1.0) & saddle) == pytest.approx(1, rel=1e-4)
+
+
+def test_the_search_stops_at_a_pole_that_the_sample_does_not_see(x64):
+    x, A = np.array([[1.0, 0.0]]), np.diag([4.0, -4.0])
+
+    def bound(c):
+        return jb.trace_bound(x, jb.ball(1.0) & jb.quadratic(A, c))
+
+    value, slope = jax.value_and_grad(bound)(1.0)
+    # Both constraints are tight, so β₁² = (4 + c)/8.
+    assert value == pytest.approx(np.sqrt(5 / 8)) and slope == pytest.approx(1 / 16 / value)
+    F = jb.ball(1.0) & jb.quadratic(A)
+    assert jb.optimal_gamma(x, F)[0] == pytest.approx(0.8)
+    assert jb.trace_bound(x, F, jb.optimal_gamma(x, F)) == pytest.approx(value)
+
+
+def test_constants_of_zero():
+    X, U = data(0)
+    assert jb.trace_bound(X, jb.ball(0.0) & jb.energy(U, 1.0)) == 0
+    left_out = jb.trace_bound(X, jb.label_product(U, PAIRS[:1], 0.0) & jb.ball(2.0))
+    assert left_out == pytest.approx(2 * np.linalg.norm(X) / 7, rel=1e-4)
+
+    U[2:] = 0
+    value, slope = jax.value_and_grad(lambda c: jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, c)))(
+        0.0
+    )
+    free = X - X @ np.linalg.pinv(U) @ U
+    assert value == pytest.approx(np.linalg.norm(free) / 7, rel=1e-4) and slope == 0
+
+
+@pytest.mark.parametrize("q", [1, 1.5, 4, np.inf])
+def test_other_norms_enter_through_the_ellipsoid_around_them(q):
+    X, _ = data(0)
+    columns = np.linalg.norm(X, axis=0)
+    expected = columns.sum() if q == np.inf else np.linalg.norm(X) * max(1, 5 ** (0.5 - 1 / q))
+    assert jb.trace_bound(X, jb.ball(2.0, q)) == pytest.approx(2 * expected / 7, rel=1e-4)
+
+
+def test_masked_rows_may_hold_anything():
+    X, U = data(0)
+    F, mask = jb.ball(1.0) & jb.energy(U, 3.0), np.arange(7) % 2 == 0
+    expected = oracles.BallAndFactor(1.0, U, 3.0).root(X[mask]) / 4
+    X[~mask] = np.nan
+    value, gradient = jax.value_and_grad(lambda X: jb.trace_bound(X, F, mask=mask))(X)
+    assert value == pytest.approx(expected, rel=1e-4) and np.isfinite(gradient).all()
+
+
+def test_low_rank_knowledge_builds_no_square_matrix():
+    X, U = data(0, n=20, m=12, p=300)
+
+    def bounds(X, U):
+        F = jb.ball(2.0) & jb.energy(U, 3.0)
+        return jb.trace_bound(X, F), (jb.lower_bound(X, F), jb.support(F, X))
+
+    function = jax.jit(jax.value_and_grad(bounds, argnums=(0, 1), has_aux=True))
+    assert "300x300" not in function.lower(X, U).as_text()
+    (value, (lower, result)), (_, by_U) = function(X, U)
+    oracle = oracles.BallAndFactor(2.0, U, 3.0)
+    assert 1 <= value * 20 / oracle.root(X) <= 1.0001 and 0.9 * value < lower < value
+    assert (result.lower <= oracle.support(X)).all() and (oracle.support(X) <= result.upper).all()
+    assert result.converged.all() and np.square(result.beta @ U.T).sum(1).max() <= 3.0
+    step = 1e-5 * data(1, m=12, p=300)[1]
+    ahead, behind = (oracles.BallAndFactor(2.0, U + s * step, 3.0).root(X) for s in (1, -1))
+    assert (by_U * step).sum() == pytest.approx((ahead - behind) / 40, rel=1e-3)
+
+
+def test_a_thousand_must_links_stay_rows():
+    X, U = data(0, n=50, m=200, p=20)
+    pairs = np.random.default_rng(0).integers(200, size=(1000, 2))
+    F = jb.ball(1.0) & jb.must_link(U, pairs, 2.0)
+    assert not re.search("100[01]x20x20", jax.jit(jb.trace_bound).lower(X, F).as_text())
+    gamma, rows = np.asarray(jb.optimal_gamma(X, F), float), (U[pairs[:, 0]] - U[pairs[:, 1]]) / 2
+    V = np.linalg.solve(gamma[0] * np.eye(20) + rows.T * gamma[1:] @ rows, X.T)
+    slopes = np.append(np.square(V).sum(), np.square(rows @ V).sum(1))
+    assert slopes.max() <= np.trace(X @ V) * 1.0005
+
+
+def test_gradient_at_repeated_eigenvalues_and_at_large_scale():
+    X = np.array([[1.0, 2, 0], [0, 1, 1]])
+    gradient = jax.jit(jax.grad(lambda A: jb.trace_objective(X, jb.ellipsoid(A), [1.0])))
+    for A in (np.eye(3), 1e8 * np.array([[1, 0.2, 0], [0.2, 2, 0], [0, 0, 3]])):
+        V = np.linalg.solve(A, X.T)
+        np.testing.assert_allclose(gradient(A), -V @ V.T, rtol=1e-4, atol=1e-5 * (V**2).max())
+
+
+@pytest.mark.parametrize("end", [0.0, 1.0])
+def test_gradient_in_gamma_at_the_ends(end, x64):
+    X, U = data(0)
+    matrices, inside = [np.eye(5), U.T @ U / 9], abs(end - 1e-7)
+    values = [oracles.objective(X, matrices, [g, 1 - g]) for g in (end, inside)]
+    slope = jax.grad(jb.trace_objective, 2)(X, jb.ball(1.0) & jb.energy(U, 9.0), end)
+    assert slope == pytest.approx((values[1] - values[0]) / (inside - end), rel=1e-4)
+
+
+def test_gradient_is_finite_at_a_sample_of_zeros():
+    F = jb.ball(1.0) & jb.energy(data(0)[1], 3.0)
+    value, gradients = jax.value_and_grad(jb.trace_bound, (0, 1))(np.zeros((7, 5)), F)
+    assert value == 0 and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+
+
+@pytest.mark.parametrize("outer", [jax.grad, jax.jacfwd])
+@pytest.mark.parametrize("inner", [jax.grad, jax.jacfwd])
+def test_a_second_derivative_raises(outer, inner):
+    X, U = data(0)
+
+    def bound(c):
+        return jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, c))
+
+    def in_a_scan(c):
+        return jax.lax.scan(lambda total, _: (total + bound(c), None), 0.0, length=2)[0]
+
+    for function in (bound, in_a_scan):
+        with pytest.raises(NotImplementedError, match="second derivative"):
+            jax.eval_shape(outer(inner(function)), 3.0)
+
+
+def test_batched_factorizations_do_not_deadlock():
+    X, U = data(0, n=40, m=40, p=30)
+    constants = jnp.linspace(5.0, 50.0, 128)
+
+    def four(c):
+        classes = (jb.ball(1.0) & jb.energy(U[k:], c) for k in range(4))
+        return sum(jb.trace_bound(X, F, 0.5) for F in classes)
+
+    batched = jax.jit(jax.vmap(four))
+    for _ in range(100):
+        assert np.isfinite(batched(constants)).all()
