@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbounds._numerics import safe
 from jaxbounds._numerics.precision import dot, eps
 
 STATIC = {"static": True}
@@ -43,6 +43,8 @@ class Block(abc.ABC):
     """Conditions on the image `matrix @ x`. By default the slacks lie in an orthant."""
 
     matrix: Array
+    # Whether the slacks are affine in x, with no auxiliary variables.
+    is_plain = False
 
     @abc.abstractmethod
     def linearize(self, state: State) -> Linearized: ...
@@ -69,18 +71,18 @@ class Block(abc.ABC):
     def gram(self, weights: Array) -> Array:
         return dot(self.matrix.T * weights, self.matrix)
 
-    def squares(self) -> Array:
-        """The matrices that `gram` sums, one for each weight."""
-        return self.matrix[:, :, None] * self.matrix[:, None, :]
+    def squares(self, i: np.ndarray, j: np.ndarray) -> Array:
+        """The entries (i, j) of the matrices that `gram` sums, one row for each weight."""
+        return self.matrix[:, i] * self.matrix[:, j]
 
     def drift(self, state: State) -> Any:
         """How far a curved slack has strayed from its tracked value."""
         return jax.tree.map(jnp.zeros_like, state.s)
 
-    def rate(self, point: Any, change: Any) -> Array:
-        """1/α for the step α at which `point + α·change` leaves the cone."""
-        rates = jax.tree.map(lambda a, b: (-b / a).max(), point, change)
-        return functools.reduce(jnp.maximum, jax.tree.leaves(rates))
+    def rate(self, state: State, change: State) -> Array:
+        """1/α for the step α at which the slacks or the multipliers leave the cone."""
+        rates = jax.tree.map(lambda a, b: -b / a, state[:2], change[:2])
+        return combined(jnp.maximum, jnp.max, rates)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,6 +102,10 @@ class Bound(Block):
     def cost(self, y: Array) -> Array:
         """Terms whose sum bounds yᵀ(matrix @ x) over the block, for y from `certain`."""
 
+    def sure_excess(self, x: Array) -> Array:
+        """The excess over the term that the block stands for, or more."""
+        return self.excess(x)
+
     def certain(self, z: Any) -> Array:
         """Multipliers for a dual value."""
         return self.multipliers(z)
@@ -114,16 +120,20 @@ class Bound(Block):
 
     def rounding(self, size: Array) -> Array:
         """The rounding error of `excess` at an x with entries of this size."""
-        return eps(size) * safe.sqrt(dot(jnp.square(self.matrix), jnp.square(size)))
+        return eps(size) * jnp.sqrt(dot(jnp.square(self.matrix), jnp.square(size)))
 
     def pull_rounding(self, y: Array) -> Array:
         """The rounding error of `pull`."""
-        return 2 * eps(y) * dot(jnp.abs(y), jnp.abs(self.matrix))
+        return eps(y) * dot(jnp.abs(y), jnp.abs(self.matrix))
 
     def face(self, tight: Array, x: Array) -> tuple[Array, Array]:
         """Which rows the `tight` constraints fix near x, and their image there."""
         rows = len(self.matrix)
         return jnp.repeat(tight.ravel(), rows // tight.size), jnp.zeros(rows, x.dtype)
+
+    def tangent(self) -> Self:
+        """The block with each curved slack replaced by its tangent, which holds more points."""
+        return self
 
     def with_constant(self, constant: Array) -> Self:
         return dataclasses.replace(self, constant=constant)
@@ -135,3 +145,21 @@ def aim(state: State, level: Array | float, predicted: State | None) -> Any:
     if predicted is None:
         return change
     return jax.tree.map(lambda c, ds, dz: c - ds * dz, change, predicted.s, predicted.z)
+
+
+def combined(pairwise: Callable[..., Array], whole: Callable[..., Array], tree: Any) -> Array:
+    """A reduction of every entry. Leaves of one shape merge first: reductions compile slowly."""
+    merged: dict[tuple[int, ...], Array] = {}
+    for leaf in jax.tree.leaves(tree):
+        merged[leaf.shape] = pairwise(merged[leaf.shape], leaf) if leaf.shape in merged else leaf
+    return functools.reduce(pairwise, map(whole, merged.values()))
+
+
+def joined(tree: Any) -> Array:
+    """Every entry, in one vector."""
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def norm(x: Array, axis: int = -1) -> Array:
+    """The ℓ2 norm, for entries whose squares the program's scaling keeps in range."""
+    return jnp.sqrt(jnp.square(x).sum(axis))

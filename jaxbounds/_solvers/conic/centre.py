@@ -4,20 +4,18 @@ Constraints that leave out 0 start loosened, and Newton's method tightens them a
 Where the class has no interior, the tightening stops a few roundings short.
 """
 
-import dataclasses
-import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot, eps, gram
-from jaxbounds._solvers.conic.block import Bound
-from jaxbounds._solvers.conic.newton import Newton, States, chosen, inverse_root, moved, solver
-from jaxbounds._solvers.conic.power import Power
+from jaxbounds._solvers.conic import factor
+from jaxbounds._solvers.conic.block import Bound, joined, norm
+from jaxbounds._solvers.conic.newton import Newton, States, chosen, gap, moved
 from jaxbounds._solvers.conic.program import Program
 
 _TIGHTENING_STEPS, _STEPS = 120, 150
@@ -34,7 +32,7 @@ class Centre(NamedTuple):
     @property
     def size(self) -> Array:
         """How large each entry of a typical point is."""
-        return jnp.abs(self.x) + safe.norm(self.T, axis=1)
+        return jnp.abs(self.x) + norm(self.T)
 
     @property
     def degree(self) -> float:
@@ -53,35 +51,28 @@ def find_centre(program: Program, ridge: Array) -> tuple[Centre, Array]:
 
     def step(carry: tuple[Centre, Array, Array, Array]) -> tuple[Centre, Array, Array, Array]:
         centre, steps, length, _ = carry
+        present, tighter = constants(centre.blocks), _tightened(program, centre, clearance)
         # After a short step the point is badly centred, and the next one only centres.
-        may_tighten = (steps < _TIGHTENING_STEPS) & (length > 0.3)
-        tighter = _tightened(program, centre, clearance)
-        pairs = zip(tighter, centre.blocks, strict=True)
-        tight = jnp.stack([(new.constant == old.constant).all() for new, old in pairs]).all()
-        targets = chosen(may_tighten, tighter, centre.blocks)
+        target = jnp.where((steps < _TIGHTENING_STEPS) & (length > 0.3), tighter, present)
 
-        newton = toward(centre, targets)
+        system = toward(centre, _with_constants(centre.blocks, target))
         spring = ridge[:, None] * centre.T
-        root = inverse_root(newton.hessian() + gram(spring))
-        dx, changes = newton.direction(solver(root), -dot(ridge * centre.x, spring), 1.0)
-        rate = newton.rate(changes)
-        length = newton.step_length(changes)
-
-        def advanced(old: Bound, new: Bound) -> Bound:
-            return old.with_constant(new.constant + (1 - length) * (old.constant - new.constant))
-
+        H = system.hessian() + gram(spring)
+        root = factor.inverse_root(H)
+        dx, changes = system.direction(factor.root_solver(root), -dot(ridge * centre.x, spring), 1)
+        length = system.step_length(changes)
         after = Centre(
             centre.x + length * dot(centre.T, dx),
             dot(centre.T, root),
-            tuple(map(advanced, centre.blocks, targets)),
+            _with_constants(centre.blocks, target + (1 - length) * (present - target)),
             moved(centre.states, changes, length),
         )
-        # A root that is large against its diagonal was only the first pass of the whitening.
-        whitened = (jnp.abs(root) * jnp.sqrt(jnp.diag(newton.hessian()))[:, None]).max() < 100
-        settled = whitened & (rate < 0.1) & (jnp.linalg.norm(dx) < 0.5 * jnp.abs(root).max())
-        finite = safe.all_finite(after)
-        done = ~finite | (settled & (tight | (steps >= _TIGHTENING_STEPS)))
-        return chosen(finite, after, centre), steps + 1, length, done
+        # A pivot far below its diagonal entry makes this only a first pass of the whitening.
+        whitened = (jnp.square(jnp.diag(root)) * jnp.diag(H)).max() < 1e3
+        settled = whitened & (system.rate(changes) < 0.1) & (dot(dx, dot(H, dx)) < 0.1)
+        tight = (tighter == present).all() | (steps >= _TIGHTENING_STEPS)
+        finite = jnp.isfinite(gap(after.states) + after.x.sum())
+        return chosen(finite, after, centre), steps + 1, length, ~finite | (settled & tight)
 
     blocks = tuple(map(loosened, program.blocks))
     states = tuple(block.central(block.slack(x, block.start()), block.start()) for block in blocks)
@@ -103,27 +94,30 @@ def toward(centre: Centre, targets: tuple[Bound, ...]) -> Newton:
     return Newton([block.whitened(centre.T) for block in centre.blocks], centre.states, drifts)
 
 
-def _crowd(centre: Centre, values: list[Array]) -> Array:
-    """The sum of one value for each constraint, weighted by its barrier's parameter."""
-    pairs = zip(centre.blocks, values, strict=True)
-    return functools.reduce(jnp.add, (block.degree * value.mean() for block, value in pairs))
+def _degrees(blocks: tuple[Bound, ...]) -> Array:
+    """Each constraint's share of the barrier's parameter."""
+    return joined([jnp.full_like(b.constant, b.degree / b.constant.size) for b in blocks])
 
 
-def _tightened(program: Program, centre: Centre, clearance: float) -> tuple[Bound, ...]:
+def constants(blocks: tuple[Bound, ...]) -> Array:
+    return joined([block.constant for block in blocks])
+
+
+def _with_constants(blocks: tuple[Bound, ...], values: Array) -> tuple[Bound, ...]:
+    parts = jnp.split(values, np.cumsum([block.constant.size for block in blocks])[:-1])
+    pairs = zip(blocks, parts, strict=True)
+    return tuple(block.with_constant(part.reshape(block.constant.shape)) for block, part in pairs)
+
+
+def _tightened(program: Program, centre: Centre, clearance: float) -> Array:
     """The true constants, except where they would leave less room than rounding needs."""
-    rooms = [-block.excess(centre.x) for block in centre.blocks]
-    errors = [block.rounding(centre.size) for block in centre.blocks]
-    near = [(room < clearance * e).astype(e.dtype) for room, e in zip(rooms, errors, strict=True)]
-    needed = 8 * jnp.sqrt(4 + _crowd(centre, near))
-
-    def tightened(true: Bound, loose: Bound, room: Array, error: Array) -> Bound:
-        floor = needed * error + eps(room) * program.shortest
-        partly = loose.constant - jnp.where(room > floor, room - 0.7 * floor, 0)
-        return loose.with_constant(
-            jnp.where(room > 10 * floor, true.constant, jnp.maximum(true.constant, partly))
-        )
-
-    return tuple(map(tightened, program.blocks, centre.blocks, rooms, errors))
+    room = -joined([block.excess(centre.x) for block in centre.blocks])
+    error = joined([block.rounding(centre.size) for block in centre.blocks])
+    crowd = jnp.where(room < clearance * error, _degrees(centre.blocks), 0).sum()
+    floor = 8 * jnp.sqrt(4 + crowd) * error + eps(room) * program.shortest
+    true = constants(program.blocks)
+    partly = constants(centre.blocks) - jnp.where(room > floor, room - 0.7 * floor, 0)
+    return jnp.where(room > 10 * floor, true, jnp.maximum(true, partly))
 
 
 def enclosure(centre: Centre, free: Array) -> tuple[Array, Array]:
@@ -131,31 +125,30 @@ def enclosure(centre: Centre, free: Array) -> tuple[Array, Array]:
 
     `reach` is ν/(1 − λ), for the barrier's parameter ν and Newton decrement λ, or +∞.
     """
-    x, size = centre.x, centre.size
-    blocks, states = [], []
-    for block, state in zip(centre.blocks, centre.states, strict=True):
-        # The slacks are rounded, so they stand for a slightly larger class.
-        outer = block.with_constant(block.constant + 2 * block.rounding(jnp.abs(x)))
-        states.append(outer.central(outer.slack(x, state.t), state.t))
-        outer = dataclasses.replace(outer, curved=False) if isinstance(outer, Power) else outer
-        blocks.append(outer.whitened(centre.T))
-    newton = Newton(blocks, tuple(states))
-    root = linalg.inverse_root(newton.hessian() + jnp.diag(free.astype(x.dtype)))
-    # Stopping halfway through the solve gives the gradient in the whitened coordinates.
-    gradient, _ = newton.direction(lambda v: dot(v, root), jnp.zeros_like(x), 1.0)
+    x, error = centre.x, joined([block.rounding(jnp.abs(centre.x)) for block in centre.blocks])
+    # The slacks are rounded, so they stand for a slightly larger class.
+    outer = _with_constants(centre.blocks, constants(centre.blocks) + 2 * error)
+    pairs = list(zip(outer, centre.states, strict=True))
+    states = tuple(block.central(block.slack(x, state.t), state.t) for block, state in pairs)
+    system = Newton([block.tangent().whitened(centre.T) for block in outer], states)
+    H = system.hessian()
+    root = factor.inverse_root(H)
     T = dot(centre.T, root)
 
-    rooms = [-block.excess(x) for block in centre.blocks]
-    size = safe.norm(T, axis=1)
-    pairs = zip(centre.blocks, rooms, strict=True)
-    noise = jnp.sqrt(_crowd(centre, [jnp.square(b.rounding(size) / room) for b, room in pairs]))
-    decrement = safe.norm(gradient) + 2 * noise
-    interior = jnp.stack([(room > 0).all() for room in rooms]).all()
-    for block, state in zip(blocks, states, strict=True):
-        if isinstance(block, Power):
-            interior &= jnp.stack([(s > 0).all() for s in state.s]).all()
+    # The auxiliary variables have a part of the decrement too.
+    each = zip(outer, states, system.respond(None, 1), strict=True)
+    lifted = [(state.s, change.s) for block, state, change in each if not block.is_plain]
+    relative = [jax.tree.map(jnp.divide, ds, s) for s, ds in lifted]
+    decrement = norm(joined([dot(system.force(jnp.zeros_like(x), 1), root), relative]))
+
+    room = -joined([block.excess(x) for block in centre.blocks])
+    error = joined([block.rounding(norm(T)) for block in centre.blocks])
+    decrement += 2 * norm(jnp.sqrt(_degrees(centre.blocks)) * error / room)
+    interior = (joined([room, [s for s, _ in lifted]]) > 0).all()
     # A large root means that only the ridge, or rounding, made the Hessian definite.
-    proved = interior & (decrement < 0.8) & (jnp.abs(root).max() < 30)
-    return jnp.where(proved, T, centre.T), jnp.where(
-        proved, centre.degree / (1 - decrement), jnp.inf
-    )
+    definite = (jnp.square(root).sum() < 1000 + 2 * len(x)) & (free | (jnp.diag(H) > 0)).all()
+    proved = interior & definite & (decrement < 0.8)
+    # Constraints with a matrix of zeros take no part.
+    degree = jnp.where(error > 0, _degrees(centre.blocks), 0).sum()
+    reach = jnp.where(proved, 1.01 * degree / (1 - decrement), jnp.inf)
+    return jnp.where(proved, T, centre.T), reach

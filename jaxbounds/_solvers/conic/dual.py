@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.precision import dot, eps
+from jaxbounds._solvers.conic.block import joined, norm
 from jaxbounds._solvers.conic.centre import Centre
 from jaxbounds._solvers.conic.newton import States, chosen
 from jaxbounds._solvers.conic.program import Program
@@ -31,14 +32,13 @@ def dual_value(program: Program, around: Ellipsoid, v: Array, ys: Sequence[Array
 
     That set is `around` or one of the class's balls, whichever gives least.
     """
-    residual, error, cost, gross = v, 2 * eps(v) * jnp.abs(v), 0.0, 0.0
+    residual, error = v, eps(v) * jnp.abs(v)
     for block, y in zip(program.blocks, ys, strict=True):
         residual, error = residual - block.pull(y), error + block.pull_rounding(y)
-        terms = block.cost(y)
-        cost, gross = cost + terms.sum(), gross + jnp.abs(terms).sum()
-    cost += 8 * eps(v) * gross
+    costs = joined([block.cost(y) for block, y in zip(program.blocks, ys, strict=True)])
+    cost = (costs + 8 * eps(v) * jnp.abs(costs)).sum()
 
-    spread = safe.norm(dot(residual, around.T)) + safe.norm(error * safe.norm(around.T, axis=1))
+    spread = norm(dot(residual, around.T)) + norm(error * norm(around.T))
     gain = dot(residual, around.centre) + dot(error, jnp.abs(around.centre)) + around.reach * spread
     gain = jnp.where(jnp.isfinite(around.reach), gain, jnp.inf)
 

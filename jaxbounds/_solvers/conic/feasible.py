@@ -10,10 +10,9 @@ from jaxbounds._classes.constraints import Constraint, Products, Quadratic
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot, eps
-from jaxbounds._solvers.conic.block import Bound
-from jaxbounds._solvers.conic.centre import Centre, toward
+from jaxbounds._solvers.conic.block import joined
+from jaxbounds._solvers.conic.centre import Centre, constants, toward
 from jaxbounds._solvers.conic.program import Program
-from jaxbounds._solvers.conic.rounds import Rounds
 
 # Roundings by which an inequality must hold, and by which an equality may fail.
 _MARGIN, _ALLOWANCE = 2, 8
@@ -43,36 +42,38 @@ class Interior:
 
     def repair(self, x: Array) -> tuple[Array, Array]:
         """The last point of the convex terms on the way from the anchor to x, if there is one."""
-        x, share = self.project(x), 1.0
-        for block in self.program.blocks:
-            start, end = _padded_excess(block, self.anchor), _padded_excess(block, x)
-            # Each constraint is convex, so it lies below its chord. Equalities have no say.
-            binds = (end > 0) & (start < -self._allowance(block, self.anchor))
-            share = jnp.minimum(share, jnp.where(binds, start / (start - end), 1).min())
-        x = jnp.where(share < 1, x + (1 - share) * (self.anchor - x), x)
+        x = self.project(x)
+        start, end = self._padded_excess(self.anchor), self._padded_excess(x)
+        # Each constraint is convex, so it lies below its chord. Equalities have no say.
+        binds = (end > 0) & (start < -self._allowance(self.anchor))
+        x += jnp.where(binds, end / (end - start), 0).max() * (self.anchor - x)
         return x, self.holds(x)
 
     def holds(self, x: Array) -> Array:
         """Whether x meets the convex terms, up to rounding."""
-        met = [(b.excess(x) <= self._allowance(b, x)).all() for b in self.program.blocks]
-        return jnp.stack(met).all() & ~self.program.contradictory
+        excess = joined([block.excess(x) for block in self.program.blocks])
+        return (excess <= self._allowance(x)).all() & ~self.program.contradictory
 
-    def _allowance(self, block: Bound, x: Array) -> Array:
+    def _rounding(self, size: Array) -> Array:
+        return joined([block.rounding(size) for block in self.program.blocks])
+
+    def _padded_excess(self, x: Array) -> Array:
+        excess = joined([block.sure_excess(x) for block in self.program.blocks])
+        return excess + _MARGIN * self._rounding(jnp.abs(x))
+
+    def _allowance(self, x: Array) -> Array:
         least = eps(x) * self.program.shortest / 4
-        return _ALLOWANCE * block.rounding(jnp.abs(x) + self.centre.size) + least
+        return _ALLOWANCE * self._rounding(jnp.abs(x) + self.centre.size) + least
 
 
 def interior_of(program: Program, centre: Centre) -> Interior:
     """Finds the equalities, stated or implied: their room vanishes with the loosening."""
-    newton = toward(centre, program.blocks)
-    dx, _ = newton.direction(lambda v: v, jnp.zeros_like(centre.x), 1.0)
-    unmoved, _ = toward(centre, centre.blocks).direction(lambda v: v, jnp.zeros_like(dx), 1.0)
-    x = centre.x + dot(centre.T, dx - unmoved)
-    pairs = list(zip(program.blocks, centre.blocks, strict=True))
-    loosened = jnp.stack([(true.constant < loose.constant).any() for true, loose in pairs]).any()
+    # T has made the Hessian I, so the force is the step.
+    x = centre.x + dot(centre.T, toward(centre, program.blocks).force(0 * centre.x, 1))
+    loosened = (constants(program.blocks) < constants(centre.blocks)).any()
     faces = [
         true.face(loosened & (2 * true.excess(x) > loose.excess(centre.x)), x)
-        for true, loose in pairs
+        for true, loose in zip(program.blocks, centre.blocks, strict=True)
     ]
     fixed, image = (jnp.concatenate(parts) for parts in zip(*faces, strict=True))
     rows = jnp.where(fixed[:, None], jnp.concatenate([b.matrix for b in program.blocks]), 0)
@@ -80,7 +81,7 @@ def interior_of(program: Program, centre: Centre) -> Interior:
     _, inverse = lax.while_loop(
         lambda carry: carry[0],
         lambda _: (jnp.asarray(False), _pseudo_inverse(rows)),
-        (fixed.any() & safe.all_finite(rows), jnp.zeros_like(rows.T)),
+        (fixed.any(), jnp.zeros_like(rows.T)),
     )
     interior = Interior(program, centre, rows, jnp.where(fixed, image, 0), inverse)
     _ = interior.anchor  # Computed here, outside the callers' loops.
@@ -93,11 +94,6 @@ def _pseudo_inverse(rows: Array) -> Array:
     left, values, right = lax.linalg.svd(jnp.nan_to_num(rows * scale), full_matrices=False)
     kept = values > 8 * eps(rows) * values[0]
     return dot(scale[:, None] * right.T * jnp.where(kept, 1 / values, 0), left.T)
-
-
-def _padded_excess(block: Bound, x: Array) -> Array:
-    excess = block.excess(x) + _MARGIN * block.rounding(jnp.abs(x))
-    return excess + block.doubt(x) if isinstance(block, Rounds) else excess
 
 
 def holds_origin(F: LinearClass) -> Array:

@@ -47,8 +47,8 @@ class Squares(Loss):
     def multipliers(self, z: Array) -> Array:
         return z
 
-    def rate(self, point: Array, change: Array) -> Array:
-        return jnp.zeros((), point.dtype)
+    def rate(self, state: State, change: State) -> Array:
+        return jnp.zeros((), self.target.dtype)
 
     def linearize(self, state: State) -> Linearized:
         weights = jnp.full_like(self.target, 2)

@@ -10,8 +10,8 @@ from jax import Array, lax
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import envelope, safe
 from jaxbounds._numerics.precision import dot, eps, gram
-from jaxbounds._solvers.conic import newton
-from jaxbounds._solvers.conic.block import State
+from jaxbounds._solvers.conic import factor, newton
+from jaxbounds._solvers.conic.block import State, norm
 from jaxbounds._solvers.conic.centre import find_centre
 from jaxbounds._solvers.conic.dual import lagrangian_terms, multipliers_of, proves_empty
 from jaxbounds._solvers.conic.feasible import holds_origin, interior_of
@@ -70,20 +70,19 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
 
     def doubt(T: Array, states: States) -> Array:
         """What the dual residual may hide, if the least point is as near as on the path."""
-        pulls = (b.pull(b.multipliers(state.z)) for b, state in zip(blocks, states, strict=True))
-        residual = safe.norm(dot(sum(pulls, jnp.zeros_like(ridge)), T))
+        residual = norm(dot(newton.residual(blocks, states, jnp.zeros_like(ridge)), T))
         return residual * (residual + jnp.sqrt(degree * newton.gap(states)))
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         steps, _, x, T, states = carry
         system = Newton([block.whitened(T) for block in blocks], states)
         level, spring = newton.gap(states) / degree, ridge[:, None] * T
-        root = newton.inverse_root(system.hessian() + level * gram(spring))
+        root = factor.inverse_root(system.hessian() + level * gram(spring))
         force = -level * dot(ridge * x, spring)
-        dx, new_states, length = system.mehrotra(newton.solver(root), jnp.zeros_like(x), force)
+        dx, new_states, length = system.mehrotra(factor.root_solver(root), jnp.zeros_like(x), force)
         after = x + dot(T, dx), dot(T, root), new_states
         gap, wanted = newton.gap(new_states), aim * loss.value(after[0]) + floor * aim**0.5
-        moved = safe.all_finite(after) & (gap > 0) & (length > 1e-6)
+        moved = jnp.isfinite(gap + after[0].sum()) & (gap > 0) & (length > 1e-6)
         done = (gap + doubt(after[1], new_states) <= wanted) | (gap <= wanted / 1000) | ~moved
         return steps + 1, done, *chosen(moved, after, (x, T, states))
 

@@ -1,20 +1,19 @@
 """Newton's method on the central path, for one problem."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbounds._numerics import linalg
-from jaxbounds._numerics.precision import dot, eps, gram
-from jaxbounds._solvers.conic.block import Block, State
+from jaxbounds._numerics.precision import gram
+from jaxbounds._solvers.conic.block import Block, State, combined
+from jaxbounds._solvers.conic.factor import Solve
 
 Tree = TypeVar("Tree")
 States = tuple[State, ...]
-Solve = Callable[[Array], Array]
 
 # The share of the way to the boundary that a step goes. Much more stalls float32.
 REACH = 0.9
@@ -42,29 +41,30 @@ class Newton:
         pairs = zip(self.blocks, self.parts, strict=True)
         return sum((block.gram(part.weights) for block, part in pairs), gram(self.spikes()))
 
+    def respond(
+        self, dx: Array | None, level: Array | float, predicted: States | None = None
+    ) -> States:
+        """The change of the states when x moves by dx, or stays if that is None."""
+        images = [
+            jnp.zeros_like(b.matrix[:, 0]) if dx is None else b.image(dx) for b in self.blocks
+        ]
+        each = zip(self.parts, images, self.drifts, predicted or [None] * len(images), strict=True)
+        return tuple(part.respond(du, drift, level, old) for part, du, drift, old in each)
+
+    def force(self, v: Array, level: Array | float, predicted: States | None = None) -> Array:
+        """The right-hand side for the step toward the path's point at `level`."""
+        return residual(self.blocks, moved(self.states, self.respond(None, level, predicted), 1), v)
+
     def direction(
         self, solve: Solve, v: Array, level: Array | float, predicted: States | None = None
     ) -> tuple[Array, States]:
-        """The step in x and in the states toward the path's point at `level`."""
-
-        def respond(images: list[Array]) -> States:
-            earlier = predicted or (None,) * len(images)
-            each = zip(self.parts, images, self.drifts, earlier, strict=True)
-            return tuple(part.respond(du, drift, level, old) for part, du, drift, old in each)
-
-        still = respond([jnp.zeros(len(block.matrix), v.dtype) for block in self.blocks])
-        for block, state in zip(self.blocks, moved(self.states, still, 1.0), strict=True):
-            v = v - block.pull(block.multipliers(state.z))
-        dx = solve(v)
-        return dx, respond([block.image(dx) for block in self.blocks])
+        dx = solve(self.force(v, level, predicted))
+        return dx, self.respond(dx, level, predicted)
 
     def rate(self, changes: States) -> Array:
         """1/α for the longest step α that stays in every cone."""
-        rates = (
-            jnp.maximum(block.rate(state.s, change.s), block.rate(state.z, change.z))
-            for block, state, change in zip(self.blocks, self.states, changes, strict=True)
-        )
-        return functools.reduce(jnp.maximum, rates)
+        each = zip(self.blocks, self.states, changes, strict=True)
+        return functools.reduce(jnp.maximum, (b.rate(state, change) for b, state, change in each))
 
     def step_length(self, changes: States) -> Array:
         return REACH / jnp.maximum(self.rate(changes), REACH)
@@ -77,7 +77,9 @@ class Newton:
         `fading` is a part of v that shrinks with the level.
         """
         level = gap(self.states) / sum(block.degree for block in self.blocks)
-        _, predicted = self.direction(solve, v, 0.0)
+        # At level 0 the multipliers of plain constraints vanish from the right-hand side.
+        plain = all(block.is_plain for block in self.blocks)
+        predicted = self.respond(solve(v if plain else self.force(v, 0.0)), 0.0)
         left = 1 - 1 / jnp.maximum(self.rate(predicted), 1)
         dx, changes = self.direction(solve, v + fading * left**3, level * left**3, predicted)
         length = self.step_length(changes)
@@ -86,8 +88,15 @@ class Newton:
 
 def gap(states: States) -> Array:
     """sᵀz, the duality gap of a feasible state."""
-    products = [jax.tree.map(lambda s, z: (s * z).sum(), state.s, state.z) for state in states]
-    return functools.reduce(jnp.add, jax.tree.leaves(products))
+    products = [jax.tree.map(jnp.multiply, state.s, state.z) for state in states]
+    return combined(jnp.add, jnp.sum, products)
+
+
+def residual(blocks: Sequence[Block], states: States, v: Array) -> Array:
+    """What the multipliers leave of v."""
+    for block, state in zip(blocks, states, strict=True):
+        v = v - block.pull(block.multipliers(state.z))
+    return v
 
 
 def moved(start: Tree, change: Tree, length: Array | float) -> Tree:
@@ -101,12 +110,3 @@ def chosen(condition: Array, yes: Tree, no: Tree) -> Tree:
         return jnp.where(jnp.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
 
     return jax.tree.map(choose, yes, no)
-
-
-def inverse_root(H: Array) -> Array:
-    """T with TTᵀ ≈ H⁻¹. The diagonal is raised by its rounding, so that a T always exists."""
-    return linalg.inverse_root(H * (1 + 8 * eps(H) * jnp.eye(len(H), dtype=H.dtype)))
-
-
-def solver(root: Array) -> Solve:
-    return lambda v: dot(root, dot(v, root))

@@ -1,6 +1,6 @@
 """An ℓq norm for 1 ≤ q < ∞, through one auxiliary variable for each row."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -49,6 +49,9 @@ class Power(Bound):
             return none
         stray = self._limit(state.t) - (state.s[0] + state.s[1]) / 2
         return (stray, stray, *none[2:])
+
+    def tangent(self) -> "Power":
+        return replace(self, curved=False)
 
     def multipliers(self, z: tuple[Array, ...]) -> Array:
         return z[0] - z[1]

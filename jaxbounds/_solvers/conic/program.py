@@ -207,6 +207,7 @@ def _stacked(
         if q == 2:
             none = jnp.zeros_like(matrix[0])
             haze = jnp.stack([none if piece.haze is None else piece.haze for piece in group])
+            haze = haze if any(piece.haze is not None for piece in group) else None
             # Many rows would press the path against a lightly weighted cone, where it stalls.
             weight = max(2.0, linear / 10)
             blocks.append(Rounds(matrix=matrix, constant=constant, haze=haze, weight=weight))

@@ -6,13 +6,14 @@ A point of a cone is a pair (head, tail) with ‖tail‖₂ ≤ head. For K cone
 
 from dataclasses import dataclass, field
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxbounds._numerics import safe
-from jaxbounds._numerics.precision import eps, sum_rounding
-from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State
+from jaxbounds._numerics.precision import HIGHEST, dot, eps, sum_rounding
+from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State, norm
 
 Point = tuple[Array, Array]
 
@@ -26,8 +27,9 @@ class Rounds(Bound):
     form lies between ‖tail‖² and ‖tail‖² + ‖haze ∘ x‖². Each barrier counts `weight` times.
     """
 
-    haze: Array
+    haze: Array | None
     weight: float = field(metadata=STATIC)
+    is_plain = True
 
     @property
     def degree(self) -> float:
@@ -45,10 +47,11 @@ class Rounds(Bound):
         head, tail = self._split(self.image(x))
         return head[:, 0] + _length(tail)[:, 0] - self.constant
 
-    def doubt(self, x: Array) -> Array:
-        """How much the haze may add to `excess`."""
-        length = _length(self._split(self.image(x))[1])
-        return (jnp.hypot(length, _length(self.haze * x)) - length)[:, 0]
+    def sure_excess(self, x: Array) -> Array:
+        if self.haze is None:
+            return self.excess(x)
+        head, tail = self._split(self.image(x))
+        return (head + jnp.hypot(_length(tail), _length(self.haze * x)))[:, 0] - self.constant
 
     def slack(self, x: Array, t: None) -> Point:
         head, tail = self._split(self.image(x))
@@ -70,61 +73,63 @@ class Rounds(Bound):
         return State(s, (scale * s[0], -scale * s[1]))
 
     def rounding(self, size: Array) -> Array:
-        return eps(size) * _length(safe.norm(self._cones, axis=1) * size)[:, 0]
+        return eps(size) * jnp.sqrt(dot(jnp.square(self._cones).sum(1), jnp.square(size)))
 
     def pull_rounding(self, y: Array) -> Array:
-        return 2 * eps(y) * (self._split(y)[0] * safe.norm(self._cones, axis=1)).sum(0)
+        return eps(y) * dot(self._split(y)[0][:, 0], norm(self._cones, 1))
 
-    def squares(self) -> Array:
-        cones = self._cones
-        signed = cones.at[:, 0].multiply(-1)
-        return jnp.einsum("kri,krj->kij", signed, cones, precision=lax.Precision.HIGHEST)
+    def squares(self, i: np.ndarray, j: np.ndarray) -> Array:
+        signed = self._cones.at[:, 0].multiply(-1)
+        return jnp.einsum("kri,krj->kij", signed, self._cones, precision=HIGHEST)[:, i, j]
 
     def gram(self, weights: Array) -> Array:
         by_row = jnp.broadcast_to(weights[:, None], self._cones.shape[:2])
         return super().gram(by_row.at[:, 0].multiply(-1).ravel())
 
-    def rate(self, point: Point, change: Point) -> Array:
-        size = _root_det(point)
-        head, tail = _boost((point[0] / size, -point[1] / size), change)
-        return ((_length(tail) - head) / size).max()
+    def rate(self, state: State, change: State) -> Array:
+        rates = []
+        for point, move in zip(state[:2], change[:2], strict=True):
+            size = _root_det(point)
+            head, tail = _boost((point[0] / size, -point[1] / size), move)
+            rates.append((_length(tail) - head) / size)
+        return jnp.maximum(*rates).max()
 
     def linearize(self, state: State) -> Linearized:
         s, z = state.s, state.z
         s_size, z_size = _root_det(s), _root_det(z)
         cosine = (s[0] * z[0] + _inner(s[1], z[1])) / (s_size * z_size)
         length = jnp.sqrt(2 + 2 * cosine)
-        w = (s[0] / s_size + z[0] / z_size) / length, (s[1] / s_size - z[1] / z_size) / length
-        inverse, eta = (w[0], -w[1]), jnp.sqrt(s_size / z_size)
+        # The scaling W is a boost over √stiff, and W⁻¹s = Wz. Its inverse boosts toward w.
+        w = (s[0] / s_size + z[0] / z_size) / length, (z[1] / z_size - s[1] / s_size) / length
+        stiff = z_size / s_size
 
-        def shrink(u: Point) -> Point:
-            head, tail = _boost(inverse, u)
-            return head / eta, tail / eta
-
-        scaled = shrink(s)
+        def second_order(predicted: State) -> Point:
+            """W⁻¹((W⁻¹ds ∘ W dz) / W⁻¹s) in the cone's Jordan algebra."""
+            point, a, b = _boost(w, s), _boost(w, predicted.s), _boost((w[0], -w[1]), predicted.z)
+            product = a[0] * b[0] + _inner(a[1], b[1]), a[0] * b[1] + b[0] * a[1]
+            head = (point[0] * product[0] - _inner(point[1], product[1])) / s_size**2
+            return _boost(w, (head, (product[1] - head * point[1]) / point[0]))
 
         def respond(
             du: Array, drift: Point, level: Array | float, predicted: State | None
         ) -> State:
             head, tail = self._split(du)
             ds = drift[0] - head, drift[1] - tail
-            wanted = level * self.weight + jnp.zeros_like(head), jnp.zeros_like(tail)
+            along, pushed = (
+                2 * (w[0] * ds[0] + _inner(w[1], ds[1])),
+                level * self.weight / s_size**2,
+            )
+            dz = (
+                pushed * s[0] - z[0] - stiff * (along * w[0] - ds[0]),
+                -pushed * s[1] - z[1] - stiff * (along * w[1] + ds[1]),
+            )
             if predicted is not None:
-                a, b = shrink(predicted.s), _boost(w, predicted.z)
-                wanted = (
-                    wanted[0] - eta * (a[0] * b[0] + _inner(a[1], b[1])),
-                    -eta * (a[0] * b[1] + b[0] * a[1]),
-                )
-            # Division by `scaled` in the cone's Jordan algebra.
-            head = (scaled[0] * wanted[0] - _inner(scaled[1], wanted[1])) / (s_size * z_size)
-            tail = (wanted[1] - head * scaled[1]) / scaled[0]
-            moved = shrink(ds)
-            head, tail = shrink((head - moved[0], tail - moved[1]))
-            return State(ds, (head - z[0], tail - z[1]))
+                dz = jax.tree.map(jnp.subtract, dz, second_order(predicted))
+            return State(ds, dz)
 
-        along = jnp.concatenate(inverse, axis=1) * (2**0.5 / eta)
-        spikes = jnp.einsum("kr,kri->ki", along, self._cones, precision=lax.Precision.HIGHEST)
-        return Linearized((z_size / s_size)[:, 0], spikes, respond)
+        along = jnp.concatenate(w, axis=1) * jnp.sqrt(2 * stiff)
+        spikes = jnp.einsum("kr,kri->ki", along, self._cones, precision=HIGHEST)
+        return Linearized(stiff[:, 0], spikes, respond)
 
 
 def _inner(a: Array, b: Array) -> Array:

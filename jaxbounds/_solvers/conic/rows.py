@@ -17,6 +17,7 @@ class Rows(Bound):
     """u ≤ constant for each entry u of the image, or |u| ≤ constant if `two_sided`."""
 
     two_sided: bool = field(metadata=STATIC)
+    is_plain = True
 
     @property
     def degree(self) -> float:

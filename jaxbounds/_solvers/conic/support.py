@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import envelope, safe
-from jaxbounds._numerics.precision import dot, eps, gram
-from jaxbounds._solvers.conic import newton
-from jaxbounds._solvers.conic.block import State
+from jaxbounds._numerics.precision import dot, eps
+from jaxbounds._solvers.conic import factor, newton
+from jaxbounds._solvers.conic.block import State, norm
 from jaxbounds._solvers.conic.centre import enclosure, find_centre
 from jaxbounds._solvers.conic.dual import (
     Ellipsoid,
@@ -89,10 +89,10 @@ class _Solver:
         self.blocks = [block.whitened(self.around.T) for block in self.centre.blocks]
         self.bounded = jnp.isfinite(self.around.reach) | bool(program.balls)
 
-        rows = sum(len(block.matrix) for block in self.blocks)
+        i, j = factor.folded_indices(n)
         self.table = None
-        if rows * n * n <= _TABLE_ENTRIES:
-            self.table = jnp.concatenate([b.squares() for b in self.blocks]).reshape(-1, n * n)
+        if i.size * sum(len(block.matrix) for block in self.blocks) <= _TABLE_ENTRIES:
+            self.table = jnp.concatenate([b.squares(i.ravel(), j.ravel()) for b in self.blocks])
         self.chunk = max(1, min(64, _CHUNK_ENTRIES // (n * n)))
 
     def start(self, v: Array) -> tuple[Array, States]:
@@ -107,11 +107,11 @@ class _Solver:
     def step(self, v: Array, xi: Array, states: States) -> tuple[Array, States, Array]:
         system = Newton(self.blocks, states)
         if self.table is None:
-            H = system.hessian()
+            solve = factor.cholesky_solver(system.hessian())
         else:
-            H = dot(system.weights(), self.table).reshape(len(v), -1) + gram(system.spikes())
-        H += jnp.diag(self.program.free.astype(v.dtype))
-        change, states, length = system.mehrotra(newton.solver(newton.inverse_root(H)), v)
+            folded = dot(system.weights(), self.table).reshape(-1, len(v) + 1)
+            solve = factor.folded_solver(folded, system.spikes())
+        change, states, length = system.mehrotra(solve, v)
         return xi + change, states, length
 
     def improve(self, best: _Bounds, v: Array, xi: Array, states: States) -> _Bounds:
@@ -143,10 +143,10 @@ class _Solver:
         v = jnp.pad(
             safe.divide(V, largest) * (program.unit / units), ((0, 0), (0, len(T) - self.p))
         )
-        length = safe.norm(dot(v, T), axis=1)
+        length = norm(dot(v, T))
         v, scale = safe.divide(v, length[:, None]), largest[:, 0] * units * length
         whitened = dot(jnp.where(program.free, 0, v), T)
-        floor = 32 * eps(V) * safe.norm(v * (self.centre.size + program.shortest), axis=1)
+        floor = 32 * eps(V) * norm(v * (self.centre.size + program.shortest))
         weights = safe.divide(scale, scale.max())
 
         def within(

@@ -1,0 +1,172 @@
+"""The general solver against Clarabel, on classes with a ball."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import jaxbounds as jb
+from benchmarks.classes import draws_of, real_rows, standardized
+from benchmarks.cvxpy_peer import support_solver
+from tests.solvers.mixtures import KINDS, P, assembled, cast, mixture
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
+
+RNG = np.random.default_rng(0)
+U, V = RNG.normal(size=(200, P)), RNG.normal(size=(8, P))
+INSIDE, EYE = RNG.normal(size=P) / 8, np.eye(P)
+CYCLE = np.round(8 * U[:5]) - np.round(8 * np.roll(U[:5], 1, axis=0))
+
+# Each has no interior, or is untidy in another way.
+UNTIDY = {
+    "energy at 0": {"energy": (U[:5], 0.0), "halfspaces": (U[5:25], 1.0)},
+    "ellipsoid at 0": {"ellipsoid": (EYE[:3] + EYE[1:4], 0.0)},
+    "must-links at 0": {"bounded": (U[:8], [0, 0, 0, 1, 1, 1, 1, 1])},
+    "sparse labels at 0": {"sparse": (U[:5], 0.0)},
+    "power at 0": {"power": (U[:5], 0.0)},
+    "a cycle in a poset": {"halfspaces": (np.vstack([CYCLE, U[5:12]]), 0.0)},
+    "opposite rows": {"halfspaces": (np.vstack([U[:3], -U[:3]]), [0.5, -1, 0, -0.5, 1, 0])},
+    "fixed coefficients": {"halfspaces": (np.vstack([EYE[:2], -EYE[:4]]), [0.5, 0, -0.5, 0, 0, 0])},
+    "a repeated row and its opposite": {"halfspaces": (U[[0] * 24] * np.c_[[1] * 23 + [-1]], 0.0)},
+    "a row against a must-link": {"bounded": (U[0], 1.0), "halfspaces": (U[0], -1.0)},
+    "zero, repeated and absent rows": {
+        "halfspaces": (np.vstack([U[:4], U[:4], 0 * U[:2]]), [0, 1, -1, np.inf] * 2 + [0, 1])
+    },
+    "far from 0": {"halfspaces": (U[:24], U[:24] @ (3 * INSIDE) + 0.05)},
+    "cones without noise": {"robust": (np.vstack([U[:3], -U[:1]]), 0.0)},
+    "a pointed cone": {"robust": (U[:5], 0.0), "noise": 0.5},
+    "a constant that never binds": {"bounded": (U[:8], 1e30), "halfspaces": (U[8:20], 0.0)},
+}
+GENERATED = [[kind] for kind in KINDS] + [KINDS, KINDS[::2], KINDS[1::2]]
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    with jax.enable_x64(request.param == np.float64):
+        yield request.param
+
+
+def solved(F, V, dtype, **options):
+    return jax.device_get(jb.support(cast(F, dtype), V.astype(dtype), **options))
+
+
+def check(result, F, V, truth):
+    """lower ≤ truth ≤ upper in every draw, and lower is the value of a point of the class."""
+    single = result.upper.dtype == np.float32
+    slack = (1e-5 if single else 1e-7) * np.abs(truth).max()
+    assert (result.upper[: len(truth)] >= truth - slack).all()
+    assert (result.lower[: len(truth)] <= truth + slack).all()
+    assert np.allclose(result.lower, (V * result.beta).sum(1), rtol=1e-5, atol=slack)
+    with jax.enable_x64(True):
+        for beta in result.beta.astype(float):
+            for term in cast(F, float).terms:
+                size = term.size(P) * np.linalg.norm(beta)
+                size = size**2 if term.is_squared else size
+                assert (
+                    term.left_side(beta) - term.constant <= (1e-6 if single else 1e-14) * size
+                ).all()
+
+
+@functools.cache
+def case(name):
+    """A class whose numbers are exact in float32, and its values by Clarabel."""
+    if name in UNTIDY:
+        F = assembled(2.0, **UNTIDY[name])
+    else:
+        F = mixture(np.random.default_rng(name), U, GENERATED[name])
+    F = cast(F, np.float32)
+    return F, support_solver(F, P)(V)
+
+
+@pytest.mark.parametrize("name", [*range(len(GENERATED)), *UNTIDY])
+def test_bounds_hold_after_any_number_of_steps_and_then_close(name, dtype):
+    F, truth = case(name)
+    for steps in (1, 3, 10, 50):
+        result = solved(F, V, dtype, max_steps=steps)
+        check(result, F, V, truth)
+        gap = (result.upper - result.lower) / np.abs(result.upper)
+        assert (gap[result.converged] <= 1.1e-3).all()
+        assert steps > 1 or not result.converged.all()
+    assert result.converged.all() if dtype == np.float64 else gap.mean() < 2e-3
+
+
+def test_random_mixtures_on_real_rows(data_folder, dtype):
+    raw = real_rows(data_folder, "spambase")[0][:, -P:]
+    tables = [raw, standardized(raw)]
+    tables += [real_rows(data_folder, name)[0][:, :P] for name in ("sonar", "ionosphere")]
+    closed = 0
+    for seed in range(100):
+        rows = tables[seed % 4]
+        F, draws = mixture(np.random.default_rng(seed), rows), draws_of(rows[:100], len(V), seed)
+        result = solved(F, draws, dtype)
+        closed += (result.upper - result.lower).mean() <= 1e-3 * np.abs(result.upper).mean()
+        if dtype == np.float32:
+            with jax.enable_x64(True):
+                exact = solved(F, draws, np.float64, tol=1e-6)
+            assert (result.upper >= exact.lower).all()
+            assert (result.lower <= exact.upper + 1e-6 * np.abs(exact.upper).max()).all()
+        elif seed % 5 == 0:
+            check(result, F, draws, support_solver(F, P)(draws[:2]))
+    assert closed >= (100 if dtype == np.float64 else 80)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"halfspaces": (np.vstack([EYE, -np.ones(P)]), 0.0)},
+        {"robust": (np.vstack([U[0], -U[0]]), 0.0), "noise": 0.1},
+        {"energy": (U[:24], 0.0)},
+        {"radius": 0.0},
+    ],
+    ids=["half-spaces", "cones", "energy", "radius"],
+)
+def test_a_class_of_the_single_point_0(parts, dtype):
+    result = solved(assembled(**{"radius": 1.0, **parts}), V, dtype)
+    assert result.converged.all()
+    assert (result.lower == 0).all()
+    assert ((result.upper >= 0) & (result.upper < 100 * np.finfo(dtype).eps)).all()
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"halfspaces": (EYE[0], -1.01)},
+        {"halfspaces": (np.vstack([U[0], -U[0]]), [1.0, -1.001])},
+        {"halfspaces": (0 * U[0], -1e-9)},
+        {"halfspaces": (U[0], -1.0), "sparse": (U[:3], 0.9)},
+        {"halfspaces": (U[0], -0.1), "energy": (U[:3], 0.0)},
+        {"robust": (EYE[0], -0.01), "noise": 1.0},
+    ],
+)
+def test_an_empty_class_is_named(parts, dtype):
+    with pytest.raises(ValueError, match="F is empty"):
+        solved(assembled(1.0, **parts), V, dtype)
+
+
+def test_a_class_that_is_empty_within_rounding_claims_no_convergence():
+    result = solved(assembled(1.0, halfspaces=(EYE[0], -1.000003)), V, np.float32)
+    assert not result.converged.any()
+    assert (result.lower == -np.inf).all()
+
+
+@pytest.mark.parametrize(("length", "rows", "direction"), [(1e-12, 1e12, 1e-9), (1e12, 1e-12, 1e9)])
+def test_units_change_nothing(length, rows, direction):
+    def scaled(length, rows):
+        parts = {kind: (U[8 * k : 8 * k + 8] * rows, 1.0) for k, kind in enumerate(KINDS)}
+        return assembled(length, noise=0.1 * rows, **parts)
+
+    plain, result = (
+        solved(scaled(1, 1), V, np.float32),
+        solved(scaled(length, rows), direction * V, np.float32),
+    )
+    assert result.converged.all()
+    assert np.allclose(result.upper / length / direction, plain.upper, rtol=2e-3)
+
+
+def test_draws_are_independent_and_0_gives_0(dtype):
+    F, _ = case(7)
+    others = np.vstack([V[:1], 0 * V[:1], 100 * V[2:]])
+    first, second = solved(F, V, dtype), solved(F, others, dtype)
+    assert first.upper[0] == second.upper[0]
+    assert (second.upper[1], second.lower[1], second.converged[1]) == (0, 0, True)
