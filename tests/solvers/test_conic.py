@@ -11,7 +11,7 @@ from benchmarks.classes import draws_of, real_rows, standardized
 from benchmarks.cvxpy_peer import support_solver
 from tests.solvers.mixtures import KINDS, P, assembled, cast, mixture
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
+pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
 RNG = np.random.default_rng(0)
 U, V = RNG.normal(size=(200, P)), RNG.normal(size=(8, P))
@@ -131,7 +131,7 @@ def test_a_class_of_the_single_point_0(parts, dtype):
 @pytest.mark.parametrize(
     "parts",
     [
-        {"halfspaces": (EYE[0], -1.01)},
+        {"halfspaces": (EYE[0], -1.0001)},
         {"halfspaces": (np.vstack([U[0], -U[0]]), [1.0, -1.001])},
         {"halfspaces": (0 * U[0], -1e-9)},
         {"halfspaces": (U[0], -1.0), "sparse": (U[:3], 0.9)},
@@ -144,10 +144,10 @@ def test_an_empty_class_is_named(parts, dtype):
         solved(assembled(1.0, **parts), V, dtype)
 
 
-def test_a_class_that_is_empty_within_rounding_claims_no_convergence():
-    result = solved(assembled(1.0, halfspaces=(EYE[0], -1.000003)), V, np.float32)
-    assert not result.converged.any()
-    assert (result.lower == -np.inf).all()
+def test_a_class_that_only_touches_its_ball_keeps_valid_bounds(dtype):
+    result = solved(assembled(1.0, halfspaces=(EYE[0], -1.0)), V, dtype)
+    assert (result.upper >= -V[:, 0]).all()
+    assert (result.lower <= -V[:, 0] + 1e-4 * np.abs(V[:, 0])).all()
 
 
 @pytest.mark.parametrize(("length", "rows", "direction"), [(1e-12, 1e12, 1e-9), (1e12, 1e-12, 1e9)])

@@ -7,7 +7,7 @@ import jaxbounds as jb
 from benchmarks.cvxpy_peer import support_solver
 from tests.solvers.mixtures import padded
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
+pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
 RNG = np.random.default_rng(1)
 P = 4
@@ -36,7 +36,7 @@ def test_other_constraints_bound_a_class(parts):
     F = without_ball(**parts)
     result, truth = jb.support(F, V), support_solver(F, P)(V[-6:])
     slack = 1e-6 * np.abs(truth).max()
-    assert result.converged.mean() > 0.9
+    assert (result.upper - result.lower).mean() <= 1e-3 * np.abs(result.upper).mean()
     assert (result.lower[-6:] - slack <= truth).all()
     assert (truth <= result.upper[-6:] + slack).all()
     assert max(F.violation(beta) for beta in result.beta[:6]) < 1e-6

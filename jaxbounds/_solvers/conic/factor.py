@@ -39,16 +39,16 @@ def cholesky_solver(H: Array) -> Solve:
     return lambda r: _solve(upper, r)
 
 
-def _lower_factor(H: Array) -> Array:
-    # The diagonal is raised by its rounding, and from 0 to 1, so that a factor always exists.
+def _lower_factor(H: Array, roundings: int) -> Array:
+    # The diagonal is raised by its rounding, and from 0 to 1, so that a factor exists.
     # The transpose is LAPACK's own layout, which saves a copy.
-    raised = jnp.where(jnp.eye(len(H), dtype=bool), H * (1 + 8 * eps(H)) + (H == 0), H)
+    raised = jnp.where(jnp.eye(len(H), dtype=bool), H * (1 + roundings * eps(H)) + (H == 0), H)
     return lax.linalg.cholesky(raised.T, symmetrize_input=False)
 
 
 @one_at_a_time_on_cpu
 def _upper_factor(H: Array) -> Array:
-    return _lower_factor(H).T
+    return _lower_factor(H, 1).T
 
 
 @one_at_a_time_on_cpu
@@ -62,7 +62,7 @@ def _solve(upper: Array, r: Array) -> Array:
 @one_at_a_time_on_cpu
 def inverse_root(H: Array) -> Array:
     """Upper triangular T with TTᵀ ≈ H⁻¹."""
-    n, lower = len(H), _lower_factor(H)
+    n, lower = len(H), _lower_factor(H, 8)
     width = n if n > 128 else min(n, _UNTHREADED_ENTRIES // n)
     slices = jnp.eye(-(-n // width) * width, n, dtype=H.dtype).reshape(-1, width, n)
 

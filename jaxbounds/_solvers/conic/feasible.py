@@ -88,12 +88,15 @@ def interior_of(program: Program, centre: Centre) -> Interior:
     return interior
 
 
-@linalg.one_at_a_time_on_cpu
 def _pseudo_inverse(rows: Array) -> Array:
     scale = safe.divide(1.0, jnp.abs(rows).max(0))
-    left, values, right = lax.linalg.svd(jnp.nan_to_num(rows * scale), full_matrices=False)
-    kept = values > 8 * eps(rows) * values[0]
-    return dot(scale[:, None] * right.T * jnp.where(kept, 1 / values, 0), left.T)
+    Q, R = linalg.qr(rows * scale)
+    # The eigenvalues of this matrix are ± the singular values of R, and as accurate.
+    k, n = R.shape
+    half = jnp.pad(R, ((0, n), (k, 0)))
+    values, vectors = linalg.eigh(half + half.T)
+    inverse = jnp.where(jnp.abs(values) > 8 * eps(rows) * values[-1], 1 / values, 0)
+    return dot(dot(scale[:, None] * vectors[k:] * inverse, vectors[:k].T), Q.T)
 
 
 def holds_origin(F: LinearClass) -> Array:

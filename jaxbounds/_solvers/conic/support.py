@@ -39,6 +39,23 @@ class _Bounds(NamedTuple):
     point: Array
 
 
+class _Goal(NamedTuple):
+    """The gap that is asked of each draw, or of their mean if there are `weights`."""
+
+    tol: Array
+    rounding: Array
+    weights: Array | None
+
+    def is_met(self, lower: Array, upper: Array, slack: float = 1.0, near_0: float = 64) -> Array:
+        gap, wanted = upper - lower, slack * self.tol * jnp.abs(upper)
+        # No relative gap can be had where h may be 0, so a gap of `near_0` roundings will do.
+        floor = slack * self.rounding * jnp.where((lower <= 0) & (upper >= 0), near_0, 4)
+        met = (gap <= jnp.maximum(wanted, floor)) & (upper < jnp.inf)
+        if self.weights is None:
+            return met
+        return jnp.broadcast_to(met.all() | (dot(self.weights, wanted - gap) >= 0), met.shape)
+
+
 def conic_support(
     F: LinearClass, V: Array, *, tol: Array, max_steps: Array, on_average: bool
 ) -> tuple[Support, Array]:
@@ -83,7 +100,7 @@ class _Solver:
         # Without a ball the barrier may have no minimum. A faint ridge gives it one.
         faint = 0.0 if program.balls else eps(program.unit) ** 0.5
         ridge = jnp.where(program.free, 1, faint * (jnp.arange(n) < p)).astype(program.unit.dtype)
-        self.centre, self.setup_steps = find_centre(program, ridge / program.longest)
+        self.centre, _ = find_centre(program, ridge / program.longest)
         self.around = Ellipsoid(self.centre.x, *enclosure(self.centre, program.free))
         self.interior = interior_of(program, self.centre)
         self.blocks = [block.whitened(self.around.T) for block in self.centre.blocks]
@@ -138,62 +155,56 @@ class _Solver:
         """Solves one chunk of draws."""
         program, T = self.program, self.around.T
         # Each draw is scaled to unit length in the whitened coordinates.
-        largest = jnp.abs(V).max(1, keepdims=True)
-        units = program.unit.max()
-        v = jnp.pad(
-            safe.divide(V, largest) * (program.unit / units), ((0, 0), (0, len(T) - self.p))
-        )
+        largest, units = jnp.abs(V).max(1), program.unit.max()
+        v = safe.divide(V, largest[:, None]) * (program.unit / units)
+        v = jnp.pad(v, ((0, 0), (0, len(T) - self.p)))
         length = norm(dot(v, T))
-        v, scale = safe.divide(v, length[:, None]), largest[:, 0] * units * length
-        whitened = dot(jnp.where(program.free, 0, v), T)
-        floor = 32 * eps(V) * norm(v * (self.centre.size + program.shortest))
-        weights = safe.divide(scale, scale.max())
+        v, scale = safe.divide(v, length[:, None]), largest * units * length
+        rounding = eps(V) * norm(v * (self.centre.size + program.shortest))
+        goal = _Goal(tol, rounding, safe.divide(scale, scale.max()) if on_average else None)
+        best = self.iterate(v, goal, max_steps)
 
-        def within(
-            gap: Array, value: Array, slack: float = 1.0, pooled: bool = on_average
-        ) -> Array:
-            spare = slack * (tol * jnp.abs(value) + floor) - gap
-            return jnp.broadcast_to(dot(weights, spare), spare.shape) >= 0 if pooled else spare >= 0
-
-        def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            steps, active, xi, states, best = carry
-            new_xi, new_states, length = jax.vmap(self.step)(whitened, xi, states)
-            gap = jax.vmap(newton.gap)(new_states)
-            moved = active & (gap > 0) & (length > 1e-3) & jnp.isfinite(gap + new_xi.sum(1))
-            xi, states = chosen(moved, (new_xi, new_states), (xi, states))
-            gap = jnp.where(moved, gap, 0)
-
-            # Sure bounds cost products with every row, so they wait until the gap looks small.
-            value = dot(v, self.centre.x) + (whitened * xi).sum(1)
-            due = within(gap, value, 2.0) | ~moved | (steps + 1 >= max_steps) | ~self.bounded
-            due &= active
-
-            def improved() -> _Bounds:
-                return chosen(due, jax.vmap(self.improve)(best, v, xi, states), best)
-
-            best = lax.cond(due.any(), improved, lambda: best)
-            sure = best.upper - best.lower
-            # Once rounding makes up the sure gap, more steps cannot close it.
-            hopeless = within(gap, value, 0.02, False) | ~moved | ~self.bounded
-            active &= ~(due & (within(sure, best.upper) | hopeless))
-            return steps + 1, active, xi, states, best
-
-        first = (jnp.int32(0), length > 0, *jax.vmap(self.start)(whitened))
-        *_, best = lax.while_loop(
-            lambda carry: carry[1].any() & (carry[0] < max_steps),
-            iterate,
-            (*first, jax.vmap(self.nothing_yet)(v)),
-        )
         beta, found = best.point[:, : self.p] * program.unit, best.lower > -jnp.inf
         if not self.F.is_convex:
-            anchor = self.interior.anchor
-            origin = holds_origin(self.F)
+            anchor, origin = self.interior.anchor, holds_origin(self.F)
             start = jnp.where(origin, 0, anchor[: self.p] * program.unit)
             beta, met = jax.vmap(functools.partial(within_nonconvex, self.F, start))(beta)
             found &= met & (origin | self.interior.holds(anchor))
         lower = jnp.where(found, (V * beta).sum(1), -jnp.inf)
         upper = best.upper * jnp.where(length > 0, scale, 1)
         upper += 4 * eps(V) * jnp.abs(upper)
-        converged = jnp.isfinite(upper) & (upper - lower <= tol * jnp.abs(upper) + floor * scale)
+        converged = _Goal(tol, rounding * scale, None).is_met(lower, upper, near_0=1024)
         ys = tuple(y * scale[:, None] for y in best.ys)
         return upper, (best.x, ys), lower, beta, converged
+
+    def iterate(self, v: Array, goal: _Goal, max_steps: Array) -> _Bounds:
+        whitened = dot(jnp.where(self.program.free, 0, v), self.around.T)
+
+        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            steps, active, xi, states, best = carry
+            new_xi, new_states, length = jax.vmap(self.step)(whitened, xi, states)
+            gap = jax.vmap(newton.gap)(new_states)
+            moved = active & (gap > 0) & (length > 1e-3) & jnp.isfinite(gap + new_xi.sum(1))
+            xi, states = chosen(moved, (new_xi, new_states), (xi, states))
+
+            # Sure bounds cost products with every row, so they wait until the gap looks small.
+            value = dot(v, self.centre.x) + (whitened * xi).sum(1)
+            looks = value, value + jnp.where(moved, gap, 0)
+            stuck = ~moved | ~self.bounded
+            due = active & (goal.is_met(*looks, 2.0) | stuck | (steps + 1 >= max_steps))
+
+            def improved() -> _Bounds:
+                return chosen(due, jax.vmap(self.improve)(best, v, xi, states), best)
+
+            best = lax.cond(due.any(), improved, lambda: best)
+            # Once rounding makes up the sure gap, more steps cannot close it.
+            stuck |= goal._replace(weights=None).is_met(*looks, 0.01)
+            active &= ~(due & (stuck | goal.is_met(best.lower, best.upper, 0.99)))
+            return steps + 1, active, xi, states, best
+
+        first = jax.vmap(self.start)(whitened)
+        return lax.while_loop(
+            lambda carry: carry[1].any() & (carry[0] < max_steps),
+            step,
+            (jnp.int32(0), (v != 0).any(1), *first, jax.vmap(self.nothing_yet)(v)),
+        )[-1]
