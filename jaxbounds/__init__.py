@@ -77,10 +77,12 @@ from jaxbounds._study.report import Entry, Report
 from jaxbounds._sweep.run import sweep
 from jaxbounds._training.descent import Descent, descend_constants, descend_gamma
 from jaxbounds._training.fit import Fit, fit
+from jaxbounds._training.minimize import CertifiedModel, minimize_bound
 from jaxbounds._training.penalty import complexity_penalty
 
 __all__ = [
     "Certificate",
+    "CertifiedModel",
     "Descent",
     "Entry",
     "Estimate",
@@ -131,6 +133,7 @@ __all__ = [
     "log_lattice_covering",
     "lower_bound",
     "margin_pac_bayes",
+    "minimize_bound",
     "must_link",
     "norm_constraint",
     "optimal_gamma",

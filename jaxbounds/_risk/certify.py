@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,8 @@ from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss
 from jaxbounds._risk.rademacher import FIXED_CLASS, FIXED_KEY, risk_parts
 
 _TUNED_CLASS = (
-    "the class's matrices, pairs and weights, and any clip, were chosen without these rows",
-    "tuning only scaled its constants (an array as a whole), and moved none to 0 or across it",
+    "the class, apart from its constants, and any clip were chosen without these rows",
+    "tuning only scaled positive constants, and each array of them as a whole",
 )
 
 
@@ -82,8 +83,27 @@ def certify(
     delta, draws = inputs.failure_probability(delta), checks.static_count("draws", draws)
     X, y, beta, F, loss, delta, weights = same_floats((X, y, beta, F, loss, delta, weights))
     membership.require_inside(F, beta)
-    return _certify(
-        X, y, beta, F, loss, delta, weights, key, mask, draws, bool(tuned), bool(smooth)
+
+    # The complexities are called apart, so that all losses and options share their compilation.
+    plan = _plan(X, y, beta, F, loss, mask, key is not None, bool(tuned), bool(smooth))
+    complexity, error = trace_bound(X, plan.F, weights, mask=mask), None
+    if key is not None:
+        error = _sampling_error(X, mask, plan, complexity, draws)
+        complexity = rademacher_complexity(key, X, plan.F, draws=draws, mask=mask).mean
+    parts, delta, ceiling = _finish(plan, complexity, error, loss, delta)
+
+    method = "Rademacher, " + ("trace bound" if key is None else "Monte Carlo")
+    method += (", tuning paid for" + (" smoothly" if smooth else "")) if tuned else ""
+    assumptions = (FRESH_FEATURES, RANDOM_ROWS, *(_TUNED_CLASS if tuned else [FIXED_CLASS]))
+    return Certificate(
+        *parts,
+        delta=delta,
+        method=method,
+        randomized=False,
+        assumptions=assumptions + (() if key is None else (FIXED_KEY,)),
+        quantity=loss.quantity,
+        unused=_unused(F, key is not None),
+        ceiling=ceiling,
     )
 
 
@@ -98,84 +118,81 @@ def _labels(beta: Array, loss: Loss) -> labels.Labels:
     return labels.indices(beta.shape[1])
 
 
-@functools.partial(jax.jit, static_argnums=(9, 10, 11))
-def _certify(
+def _unused(F: LinearClass, sampled: bool) -> tuple[str, ...]:
+    left_out = [term.name for term in F.terms if not (sampled or has_weight(term))]
+    return (*left_out, *(f"{term.name} where c ≤ 0" for term in F.terms if not term.is_convex))
+
+
+class _Plan(NamedTuple):
+    """The bound takes `factor` times the complexity of `F`, and adds `payment` to ln(1/δ)."""
+
+    F: LinearClass
+    factor: Array
+    payment: Array
+    empirical: Array
+    n: Array
+    valid: Array
+
+
+@functools.partial(jax.jit, static_argnums=(6, 7, 8))
+def _plan(
     X: Array,
     y: Array,
     beta: Array,
     F: LinearClass,
     loss: Loss,
-    delta: Array,
-    gamma: Array | None,
-    key: Array | None,
     mask: Array | None,
-    draws: int,
+    sampled: bool,
     tuned: bool,
     smooth: bool,
-) -> Certificate:
+) -> _Plan:
     valid = _labels(beta, loss).are_valid(y, mask) & is_valid_loss(loss)
     valid &= is_valid(F) & safe.all_finite(beta) & membership.holds(F, beta).all()
-    used = tuple(key is not None or has_weight(term) for term in F.terms)
 
     # β/widening is inside F. Widening by a factor keeps F itself free of β, so that a batch of
     # models shares one factorization.
-    multiple = membership.least_multiple(filter(has_weight, F.terms), lax.stop_gradient(beta))
+    multiple = membership.least_multiple(filter(has_weight, F.terms), beta)
     widening = lax.stop_gradient(jnp.maximum(multiple, 1))
     # A classifier and its multiples make the same errors.
     model, unit = (beta / widening, loss.margin) if isinstance(loss, Ramp) else (beta, 1.0)
-    (rows, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
-    empirical = safe.counted_rows(loss(dot(rows, model), y), mask)[0].sum() / n
+    (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
+    empirical = jnp.sum(loss(dot(X, model), y), where=mask) / n
 
-    grown, factor, payment = F, 1.0, 0.0
+    factor, payment = 1.0, jnp.zeros_like(n)
     if tuned:
-        grown, factor, payment = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
+        used = tuple(sampled or has_weight(term) for term in F.terms)
+        F, factor, payment = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
+    if sampled:
+        F = membership.with_linear_terms_holding(F, beta / widening)
     # With J labels: √2 for the lead over the others, √2 for vector contraction, √J for the columns.
     factor *= widening * (2 * math.sqrt(beta.shape[1]) if beta.ndim == 2 else 1)
-    complexity, error = trace_bound(X, grown, gamma, mask=mask), None
-    if key is not None:
-        error = _times(factor / math.sqrt(draws), _draw_spread(rows, n, grown, complexity))
-        grown = membership.with_linear_terms_holding(grown, beta / widening)
-        complexity = rademacher_complexity(key, X, grown, draws=draws, mask=mask).mean
-    surprise = payment - jnp.log(delta)
-    parts = risk_parts(empirical, _times(factor, complexity), error, n, loss, surprise)
+    return _Plan(F, factor, payment, empirical, n, valid)
 
-    method = "Rademacher, " + ("trace bound" if key is None else "Monte Carlo")
-    method += (", tuning paid for" + (" smoothly" if smooth else "")) if tuned else ""
-    assumptions = (FRESH_FEATURES, RANDOM_ROWS, *(_TUNED_CLASS if tuned else [FIXED_CLASS]))
-    return Certificate(
-        *safe.nan_unless(valid & ~jnp.isnan(parts[0]), parts),
-        delta=delta,
-        method=method,
-        randomized=False,
-        assumptions=assumptions + (() if key is None else (FIXED_KEY,)),
-        quantity=loss.quantity,
-        unused=_unused(F, used),
-        ceiling=loss.ceiling,
-    )
+
+@jax.jit
+def _sampling_error(X: Array, mask: Array | None, plan: _Plan, trace: Array, draws: int) -> Array:
+    """min(2L, trace bound)/√draws, where L ≥ ‖Xβ‖₂/n on the class.
+
+    L comes from the ball alone. The estimate's own is taken at the best γ, so it has no gradient
+    and need not grow with the constants.
+    """
+    spread = trace
+    if radii := [term.constant for term in plan.F.terms if is_round_ball(term)]:
+        X = safe.counted_rows(X, mask)[0]
+        top = linalg.eigh(gram(lax.stop_gradient(safe.divide(X, safe.norm(X)))))[1][:, -1]
+        spread = jnp.minimum(trace, 2 * jnp.stack(radii).min() * safe.norm(dot(X, top)) / plan.n)
+    return _times(plan.factor / jnp.sqrt(jnp.asarray(draws, X.dtype)), spread)
+
+
+@jax.jit
+def _finish(
+    plan: _Plan, complexity: Array, error: Array | None, loss: Loss, delta: Array
+) -> tuple[tuple[Array, Array, Array, Array], Array, Array]:
+    complexity, surprise = _times(plan.factor, complexity), plan.payment - jnp.log(delta)
+    parts = risk_parts(plan.empirical, complexity, error, plan.n, loss, surprise)
+    return safe.nan_unless(plan.valid & ~jnp.isnan(parts[0]), parts), delta, loss.ceiling
 
 
 def _times(factor: Array, size: Array) -> Array:
     """factor·size, with a finite gradient also where the size is +∞."""
     return jnp.where(size == jnp.inf, jnp.inf, factor * jnp.where(size == jnp.inf, 0, size))
-
-
-def _draw_spread(X: Array, n: Array, F: LinearClass, trace: Array) -> Array:
-    """min(2L, trace bound), where L ≥ ‖Xβ‖₂/n on F.
-
-    L comes from the ball alone. The estimate's own is taken at the best γ, so it has no gradient
-    and need not grow with the constants.
-    """
-    radii = [term.constant for term in F.terms if is_round_ball(term)]
-    if not radii:
-        return trace
-    fixed = lax.stop_gradient(X)
-    top = linalg.eigh(gram(safe.divide(fixed, safe.norm(fixed))))[1][:, -1]
-    return jnp.minimum(trace, 2 * jnp.stack(radii).min() * safe.norm(dot(X, top)) / n)
-
-
-def _unused(F: LinearClass, used: tuple[bool, ...]) -> tuple[str, ...]:
-    return tuple(
-        f"{term.name} where c ≤ 0" if is_used else term.name
-        for term, is_used in zip(F.terms, used, strict=True)
-        if not (is_used and term.is_convex)
-    )

@@ -16,7 +16,7 @@ from jaxbounds._complexity.trace import enclosing_ellipsoid
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
 from jaxbounds._numerics.envelope import optimal_value
-from jaxbounds._numerics.precision import dot, same_floats
+from jaxbounds._numerics.precision import dot, eps, same_floats, sum_rounding
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rate, round_up
 from jaxbounds._risk.kl import upper_mean
@@ -131,12 +131,9 @@ def _factor(matrix: Array) -> Array:
 
 
 def _forms(A: Array, rows: Array, dual_rows: Array) -> tuple[Array, Array]:
-    """rᵀAr for each of `rows`, and rᵀA⁻¹r for each of `dual_rows`.
-
-    Both come from one factor, so they belong to the same prior even where rounding moves it.
-    """
+    """rᵀAr for each of `rows`, and rᵀA⁻¹r for each of `dual_rows`, as (low, high) pairs."""
     if A.ndim < 2:
-        return (rows**2 * A).sum(1), (dual_rows**2 / A).sum(1)
+        return jnp.stack([(rows**2 * A).sum(1)] * 2), jnp.stack([(dual_rows**2 / A).sum(1)] * 2)
 
     def solve(problem: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         A, rows, dual_rows = problem
@@ -149,13 +146,18 @@ def _forms(A: Array, rows: Array, dual_rows: Array) -> tuple[Array, Array]:
         products = rows * dot(rows, A), solved * (2 * dual_rows - dot(solved, A))
         return jnp.concatenate(products).sum(1)
 
-    values, _ = optimal_value(solve, lagrangian, (A / 2 + A.T / 2, rows, dual_rows))
-    return values[: len(rows)], values[len(rows) :]
+    values, solved = optimal_value(solve, lagrangian, (A / 2 + A.T / 2, rows, dual_rows))
+    # Rounding moves A_ij by a share of sqrt(A_ii·A_jj), which matters where a form cancels.
+    sizes = dot(jnp.concatenate([rows, solved]) ** 2, jnp.diag(A))
+    error = jax.lax.stop_gradient(2 * sum_rounding(A, len(A)) * sizes)
+    ends = jnp.stack([jnp.maximum(values - error, eps(A) * values), values + error])
+    return ends[:, : len(rows)], ends[:, len(rows) :]
 
 
 def _chance_of_error(margins: Array, variances: Array) -> Array:
-    """Φ(−margin/deviation). Where x = 0 the classifier tosses a fair coin."""
-    return erfc(safe.divide(margins, safe.sqrt(2 * variances))) / 2
+    """Φ(−margin/deviation) at the worse of two variances. At x = 0 it is a fair coin's ½."""
+    variance = jnp.where(margins < 0, *variances)
+    return erfc(safe.divide(margins, safe.sqrt(2 * variance))) / 2
 
 
 @functools.partial(jax.jit, static_argnames=("inverse", "randomized"))
@@ -185,8 +187,8 @@ def _pac_bayes(
     variances, distance = (
         _forms(matrix, shift, rows)[::-1] if inverse else _forms(matrix, rows, shift)
     )
-    variances, kl, scores = scale * variances, distance[0] / (2 * scale), dot(rows, beta)
-    errors = _chance_of_error(y * scores[: len(X)], variances[: len(X)])
+    variances, kl, scores = scale * variances, distance[1, 0] / (2 * scale), dot(rows, beta)
+    errors = _chance_of_error(y * scores[: len(X)], variances[:, : len(X)])
     q = safe.counted_rows(errors, mask)[0].sum() / n
 
     # Two bounds at once: with the posterior's KL, and without it to split the parts.
@@ -202,7 +204,7 @@ def _pac_bayes(
     confidence = without_kl - q
 
     if U is not None:
-        chance = _chance_of_error(jnp.abs(scores[len(X) :]), variances[len(X) :]).mean()
+        chance = _chance_of_error(jnp.abs(scores[len(X) :]), variances[:, len(X) :]).mean()
         disagreement = upper_mean(chance, surprise / len(U))
         risk = jnp.minimum(round_up(risk + jnp.minimum(risk, disagreement)), 1)
         method, assumptions = f"{method}, plus the disagreement", (*assumptions, _FRESH_UNLABELED)

@@ -98,9 +98,13 @@ def descend_constants(
 def _checked_settings(objective: Any, optimizer: Any, steps: Any) -> tuple[Any, Any, int]:
     if not callable(objective):
         raise TypeError(f"objective must be a function, got {type(objective).__name__}.")
+    return objective, checked_optimizer(optimizer), checks.static_count("steps", steps)
+
+
+def checked_optimizer(optimizer: Any) -> Optimizer | None:
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be like optax.adam(0.1), got {optimizer!r}.")
-    return objective, optimizer, checks.static_count("steps", steps)
+    return optimizer
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

@@ -89,3 +89,21 @@ def test_a_traced_covariance_that_is_not_definite_gives_nan():
     risks = jax.jit(jax.vmap(lambda S: ours(S).risk))(np.stack([SIGMA, SIGMA - np.eye(3) / 4]))
     assert np.isfinite(risks[0])
     assert np.isnan(risks[1])
+
+
+@pytest.mark.parametrize("condition", [1e2, 1e4, 1e6])
+def test_an_ill_conditioned_covariance_errs_upward_in_float32(condition):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        root = np.linalg.qr(rng.normal(size=(3, 3)))[0] * np.geomspace(1, condition**0.5, 3)
+        # The problem with covariance I, seen in skewed coordinates.
+        rows, beta, mean, covariance = (
+            part.astype(np.float32).astype(float)
+            for part in (X @ np.linalg.inv(root), root @ BETA, root @ MEAN, root @ root.T)
+        )
+        deviations = np.sqrt(np.einsum("ij,jk,ik->i", rows, covariance, rows))
+        q = stats.norm.cdf(-Y * (rows @ beta) / deviations).mean()
+        distance = (beta - mean) @ np.linalg.solve(covariance, beta - mean) / 2
+        truth = oracles.kl_inverse(q, (distance + mp.log(40 * mp.sqrt(200))) / 200)
+        risk = jb.pac_bayes(rows, Y, beta, covariance, prior_mean=mean).risk
+        assert_just_above(risk, truth, 2e-5 + 1e-6 * condition)

@@ -1,0 +1,61 @@
+import jax
+import numpy as np
+
+import jaxbounds as jb
+from tests.contract.case import Case, normal
+
+X, U = normal(0, 40, 3), normal(1, 5, 3)
+Y = np.sign(X[:, 0]).astype(np.float32)
+BETA = np.array([0.9, 0.1, -0.2])
+MODEL = {"X": X, "beta": BETA, "radius": 1.7, "delta": 0.05}
+KEY = jax.random.key(0)
+
+
+def smooth(X, beta, radius, delta, U, c, margin):
+    F = jb.ball(radius) & jb.energy(U, c)
+    return jb.certify(X, Y, beta, F, loss=jb.ramp_loss(margin), delta=delta, smooth=True).risk
+
+
+def sampled(X, beta, radius, delta, clip):
+    loss = jb.squared_loss(clip)
+    return jb.certify(X, Y, beta, jb.ball(radius), loss=loss, delta=delta, key=KEY, draws=8).risk
+
+
+def pac_bayes(X, beta, covariance, scale, delta, U):
+    options = {"scale": scale, "delta": delta, "randomized": False, "iid_unlabeled": U}
+    return jb.pac_bayes(X, Y, beta, covariance, **options).risk
+
+
+def covering(X, radius, delta, d, margin):
+    F = jb.ball(radius) & jb.halfspaces(np.float32([[0, 1, 0]]), d)
+    beta = BETA.astype(np.float32)
+    return jb.covering_bound(X, Y, beta, F, margin=margin, row_norm=4, delta=delta).risk
+
+
+def scalars(delta, q, size):
+    best = jb.best_of([jb.risk_bound(q, size, 900, draws=9, mgf_bound=q, delta=delta)] * 2)
+    return jax.numpy.stack(
+        [
+            jb.holdout_bound(mistakes=3, n=50, delta=delta),
+            jb.holdout_loss_bound(mean_loss=q, n=50, ceiling=size, delta=delta),
+            jb.kl_inverse(q, delta),
+            jb.vc_bound(q, 9000, 3, delta),
+            jb.realizable_vc_bound(900, 3, delta),
+            jb.soft_margin_bound(q, 900, radius=size, row_norm=size, delta=delta),
+            jb.hard_margin_bound(900, radius=size, row_norm=size, delta=delta),
+            best.risk / 100,
+        ]
+    ).sum()
+
+
+PRIOR = {"covariance": U.T @ U / 50, "scale": 0.7, "delta": 0.05, "U": normal(2, 400, 3)}
+
+CASES = [
+    Case("certify", smooth, {**MODEL, "U": U, "c": 6.0, "margin": 0.8}),
+    Case("certify with a key", sampled, {**MODEL, "clip": 0.9}),
+    Case("pac_bayes", pac_bayes, {"X": X, "beta": BETA, **PRIOR}),
+    Case(
+        "covering_bound", covering, {"X": X, "radius": 1.7, "delta": 0.05, "d": 0.3, "margin": 0.2}
+    ),
+    Case("scalar bounds", scalars, {"delta": 0.05, "q": 0.1, "size": 1.5}),
+]

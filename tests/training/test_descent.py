@@ -1,0 +1,78 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxbounds as jb
+from tests.contract.case import normal
+
+X, U = normal(0, 40, 3), normal(1, 2, 3) * 3
+
+
+def reciprocals(gamma, weights):
+    """Least on the simplex at γ ∝ √weights."""
+    return (weights / gamma).sum()
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.sgd(0.01, momentum=0.5), optax.lbfgs()])
+def test_any_optimizer_finds_gamma_and_stays_on_the_simplex(optimizer):
+    weights = np.array([1.0, 4.0, 25.0])
+    descent = jb.descend_gamma(reciprocals, [2, 1, 1], args=(weights,), optimizer=optimizer)
+    assert_allclose(descent.best, [1 / 8, 2 / 8, 5 / 8], atol=1e-3)
+    assert_allclose(descent.path[0], [0.5, 0.25, 0.25], rtol=1e-6)
+    assert_allclose(descent.path.sum(1), 1, rtol=1e-6)
+    assert (descent.path >= 0).all()
+    assert_allclose(descent.values, (weights / descent.path).sum(1), rtol=1e-5)
+    assert descent.value == descent.values.min()
+
+
+def test_gamma_leaves_a_corner_and_steps_back_from_an_infinite_trace_bound():
+    A = np.diag([9.0, -1.0, 9.0])
+    F = jb.ball(1.0) & jb.quadratic(A)
+    descent = jb.descend_gamma(
+        lambda gamma: jb.trace_bound(X, F, gamma),
+        [1, 0],
+        optimizer=optax.adam(optax.linear_schedule(4.0, 0.0, 200), b1=0.5, b2=0.9),
+    )
+    firsts = np.linspace(0.501, 1, 2000)[:, None]
+    traces = ((X**2).sum(0) / (firsts + (1 - firsts) * np.diag(A))).sum(1)
+    assert_allclose(descent.value, np.sqrt(traces.min()) / 40, rtol=1e-4)
+    assert np.isfinite(descent.values).all()
+    assert (np.diff(descent.values[:40]) == 0).any()
+
+
+def test_only_positive_constants_move_even_under_weight_decay():
+    d = [2.0, 1.0, -1.0, np.inf]
+    F = jb.ball(1.0) & jb.energy(U, 5.0) & jb.halfspaces(X[:4], d) & jb.poset(U, [[0, 1]])
+
+    def objective(F):
+        return (F.constants - jnp.array([3.0, -1.0, 4.0, 1.0])) ** 2 @ jnp.ones(4)
+
+    descent = jb.descend_constants(objective, F, optimizer=optax.adamw(0.05), steps=400)
+    assert_allclose(descent.best.constants[::2], [3, 4], rtol=1e-3)
+    # The objective pulls the second to −1 and the last to 1.
+    assert descent.best.constants[1] < 0.1
+    assert not descent.path[:, 3].any()
+    assert_allclose(descent.path[0], F.constants)
+    assert (descent.path[:, :3] > 0).all()
+    assert_allclose(descent.best.terms[2].constant, [4, 2, -1, np.inf], rtol=0.01)
+    for before, after in zip(F.terms[1:], descent.best.terms[1:], strict=True):
+        assert_array_equal(before.matrix, after.matrix)
+
+
+def test_an_objective_that_starts_at_nan_gives_nan():
+    descent = jb.descend_gamma(reciprocals, [2, 1, 1], args=(np.full(3, np.nan),))
+    assert all(np.isnan(leaf).all() for leaf in jax.tree.leaves(descent))
+
+
+def test_bad_input_is_named():
+    for message, call in {
+        "objective must be a function": lambda: jb.descend_gamma(1.0, [1, 1]),
+        "gamma's sum": lambda: jb.descend_gamma(sum, [0, 0]),
+        "optimizer must be": lambda: jb.descend_gamma(sum, [1, 1], optimizer=optax.adam),
+        "F must be a LinearClass": lambda: jb.descend_constants(sum, [1.0]),
+    }.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
