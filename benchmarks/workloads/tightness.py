@@ -71,10 +71,11 @@ def run(quick):
         X, y = load(data)
         splits = [one_split(X, y, data.training_rows, seed) for seed in range(1 if quick else 10)]
         means = np.mean(splits, axis=0)
-        randomized, deterministic, _ = means[:, 0]
+        randomized, deterministic, holdout = means[:, 0]
         texts = [f"{risk:.4f}, test error {error:.4f}" for risk, error in means]
         target = f"< {data.published:.3f}, published"
         yield Row(f"{data.name}: randomized", texts[0], target, randomized < data.published)
         target = f"≤ {data.trial:.3f}, a plain trial"
         yield Row(f"{data.name}: deterministic", texts[1], target, deterministic <= data.trial)
-        yield Row(f"{data.name}: hold-out", texts[2])
+        gap = f"the deterministic certificate is {deterministic / holdout:.2f}× this"
+        yield Row(f"{data.name}: hold-out", f"{texts[2]}; {gap}")

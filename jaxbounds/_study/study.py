@@ -127,6 +127,6 @@ class Study:
             warnings.warn(
                 "The side knowledge leaves only β = 0, or nothing that fits these labels better, "
                 "so the model is constant. Give its constants some slack, and check the signs.",
-                stacklevel=2,
+                stacklevel=1,
             )
         return path

@@ -16,7 +16,10 @@ def clouds(seed, n, p=3):
 
 
 def true_error(entry, p=3):
-    """The exact error rate on `clouds` of a deterministic entry with linear features."""
+    """The error rate on `clouds`: exact for linear features, and sampled if randomized."""
+    if entry.certificate.randomized:
+        X, y = clouds(10_000, 20_000, p)
+        return np.mean(entry.predict(X) != y)
     scores = entry.feature_map(np.vstack([np.zeros(p), np.eye(p)])) @ entry.beta
     intercept, weights = scores[0], scores[1:] - scores[0]
     margins = weights[:3] @ SHIFT + np.array([intercept, -intercept])

@@ -130,6 +130,5 @@ def test_random_labels_that_can_be_memorized_certify_nothing():
 
 
 def test_coverage_where_the_risk_is_known():
-    # The randomized classifier errs at least about as often as its mean does.
     samples = (clouds(seed, 120, p=50) for seed in range(12))
     assert failures(samples, lambda entry: true_error(entry, p=50), delta=0.2) == []
