@@ -11,7 +11,9 @@ from jaxbounds.sklearn import CertifiedClassifier, CertifiedRegressor
 from tests.study.samples import clouds, low_energy
 
 
-@parametrize_with_checks([CertifiedClassifier(), CertifiedRegressor()])
+@parametrize_with_checks(
+    [CertifiedClassifier(), CertifiedClassifier(method="pac_bayes"), CertifiedRegressor()]
+)
 def test_the_estimator_protocol(estimator, check):
     check(estimator)
 

@@ -123,7 +123,7 @@ def _applicable(methods: Iterable[str] | None, targets: Targets) -> list[str]:
         return possible
     asked = [methods] if isinstance(methods, str) else list(methods)
     if not asked or any(name not in possible for name in asked):
-        scope = "" if targets.is_binary else " Only binary classification supports the others."
+        scope = "" if targets.is_binary else " Only binary classification is supported by others."
         raise ValueError(f"methods must be some of {possible}, got {asked}.{scope}")
     return [name for name in possible if name in asked]
 

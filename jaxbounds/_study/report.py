@@ -75,7 +75,7 @@ class Report(Mapping[str, Entry]):
 
     Attributes:
         entries: Each holds at δ by itself. The smallest of them does not.
-        best: The best deterministic entry when they share δ.
+        best: The best deterministic entry when they share δ. If only "pac_bayes_gibbs" ran, that.
         baseline: The loss of always predicting the majority class, or the median.
         preparation: The feature map, and which rows were used for what.
         F: The side knowledge and the signs over the mapped features, or None.
