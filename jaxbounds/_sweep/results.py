@@ -59,19 +59,25 @@ class Results:
     def _cause(self, case: Case, point: int) -> str | None:
         """Why a result holds NaN. Checks that are silent on traced values speak on these."""
         arguments = case.packed.arguments()
-        if cause := _nan_in(arguments):
+        if cause := _find(arguments, np.isnan, "NaN"):
             return cause
         if self._searches_left:
-            common = self.common.arguments()
+            # The function may use what only JAX's arrays have, such as `.at`.
+            common, given = (
+                part.layout.arguments(jax.device_put(part.arrays))
+                for part in (self.common, case.packed)
+            )
             common["grid"] = {name: values[point] for name, values in common["grid"].items()}
             try:
-                jax.eval_shape(lambda: call(self.fn, common, arguments, case.position))
+                jax.eval_shape(lambda: call(self.fn, common, given, case.position))
             except jax.errors.JAXTypeError:
                 pass
             except (ValueError, TypeError) as error:
                 return _in_words(error)
             self._searches_left -= 1
-        return None
+        # Inside a class, ∞ only switches a bound off.
+        arrays = {name: a for name, a in arguments.items() if isinstance(a, np.ndarray)}
+        return _find(arrays, np.isinf, "∞")
 
     def stacked(self, count: int) -> Any:
         """The result with the cases on its first axis, and the grid's points on the second."""
@@ -101,16 +107,17 @@ def _in_words(error: Exception) -> str:
     return text if text and type(error) in (ValueError, TypeError) else repr(error)
 
 
-def _nan_in(arguments: dict[str, Any]) -> str | None:
+def _find(arguments: dict[str, Any], test: np.ufunc, what: str) -> str | None:
+    """Names the first entry that passes the test, outside the rows that are masked out."""
     mask = arguments.get("mask", False)
     for name, value in arguments.items():
         for leaf in filter(_is_float, jax.tree.leaves(value)):
-            places = np.argwhere(np.isnan(leaf))
+            places = np.argwhere(test(leaf))
             if name in ("X", "y") and leaf.ndim and np.shape(mask) == leaf.shape[:1]:
                 places = places[np.asarray(mask, bool)[places[:, 0]]]
             if len(places):
                 where = f" at index {places[0].tolist()}" if leaf is value and leaf.ndim else ""
-                return f"{name} holds NaN{where}."
+                return f"{name} holds {what}{where}."
     return None
 
 

@@ -169,6 +169,12 @@ def test_gaps_among_numbers(read, gap, row):
     assert "filled 1 missing cell, in column 2 (1)" in data.sheet.notes
 
 
+@pytest.mark.parametrize("above", ["Ward 3, spring\n\n", "Body,\n"])
+def test_the_names_come_from_the_header_and_not_from_a_title_or_the_units(read, above):
+    data = read(f"{above}weight,sick\nkg,\n70.5,1\n80.5,0\n60.5,0\n90.5,1\n")
+    assert (list(data.X), data.y.name, len(data.y)) == (["weight"], "sick", 4)
+
+
 def test_a_dash_can_be_a_class(read):
     assert set(read(CLEAN.replace("yes", "+").replace("no\n", "-\n")).y) == {"+", "-"}
 

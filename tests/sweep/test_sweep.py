@@ -208,6 +208,7 @@ def test_a_frame_has_the_names_of_the_cases_and_the_grid():
     ("change", "cause"),
     [
         ({"X": np.full((6, 3), np.nan)}, r"X holds NaN at index \[0, 0\]"),
+        ({"X": np.array([[1, np.inf, -np.inf]] * 6)}, r"X holds ∞ at index \[0, 1\]"),
         ({"y": np.ones(5)}, "y has length 5 along axis 0, but X has 6"),
         ({"X": np.ones(6)}, "axis 1 is out of bounds"),
         ({"X": [["a"] * 3] * 6}, "X must be a rectangular array of numbers"),
@@ -243,7 +244,7 @@ def test_the_warning_gives_the_cause_that_a_plain_call_would_raise():
 
 def test_a_nan_that_the_function_means_leaves_the_rest_of_its_result():
     with pytest.warns(UserWarning, match="case 0: the function returned NaN"):
-        assert jb.sweep(lambda x: (jnp.sqrt(x), x), [{"x": -1.0}])[1].tolist() == [-1]
+        assert jb.sweep(lambda x: (jnp.sqrt(x), x.at[0].add(3)), [{"x": [-1.0]}])[1] == [[2]]
 
 
 def test_an_error_while_computing_costs_only_its_case():

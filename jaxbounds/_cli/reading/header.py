@@ -157,7 +157,8 @@ def _find_start(head: list[Row], width: int, unit: str) -> tuple[Row | None, int
         if names > data or not data or _is_comment(row):
             start = position + 1
             if cells and is_wide and names > data:
-                candidates.append(row)
+                # What stands above a blank line is a title.
+                candidates = [c for c in candidates if row.line - c.line <= len(candidates)] + [row]
     if start == 100:
         raise InputError(f"no table starts in its first 100 {unit}s. Pass --header LINE.")
     # Among rows of groups, names and units, the names differ the most.
