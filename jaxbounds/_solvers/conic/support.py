@@ -99,7 +99,7 @@ class _Solver:
         n = len(program.free)
         # Without a ball the barrier may have no minimum. A faint ridge gives it one.
         faint = 0.0 if program.balls else eps(program.unit) ** 0.5
-        ridge = jnp.where(program.free, 1, faint * (jnp.arange(n) < p)).astype(program.unit.dtype)
+        ridge = jnp.where(program.free, 1, jnp.pad(jnp.full_like(program.unit, faint), (0, n - p)))
         self.centre, _ = find_centre(program, ridge / program.longest)
         self.around = Ellipsoid(self.centre.x, *enclosure(self.centre, program.free))
         self.interior = interior_of(program, self.centre)
