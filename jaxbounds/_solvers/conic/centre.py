@@ -39,8 +39,8 @@ class Centre(NamedTuple):
         return sum(block.degree for block in self.blocks)
 
 
-def find_centre(program: Program, ridge: Array) -> tuple[Centre, Array]:
-    """The minimizer of the barrier plus ½‖ridge ∘ x‖², and the number of steps to it."""
+def find_centre(program: Program, ridge: Array) -> Centre:
+    """The minimizer of the barrier plus ½‖ridge ∘ x‖²."""
     x = jnp.zeros_like(ridge)
     guess = program.longest * jnp.ones_like(x)
     clearance = 8 * math.sqrt(4 + sum(block.degree for block in program.blocks))
@@ -53,7 +53,8 @@ def find_centre(program: Program, ridge: Array) -> tuple[Centre, Array]:
         centre, steps, length, _ = carry
         present, tighter = constants(centre.blocks), _tightened(program, centre, clearance)
         # After a short step the point is badly centred, and the next one only centres.
-        target = jnp.where((steps < _TIGHTENING_STEPS) & (length > 0.3), tighter, present)
+        may_tighten = (steps < _TIGHTENING_STEPS) & (length > 0.3)
+        target = jnp.where(may_tighten, tighter, jnp.maximum(tighter, present))
 
         system = toward(centre, _with_constants(centre.blocks, target))
         spring = ridge[:, None] * centre.T
@@ -77,12 +78,11 @@ def find_centre(program: Program, ridge: Array) -> tuple[Centre, Array]:
     blocks = tuple(map(loosened, program.blocks))
     states = tuple(block.central(block.slack(x, block.start()), block.start()) for block in blocks)
     start = Centre(x, jnp.diag(guess), blocks, states)
-    centre, steps, _, _ = lax.while_loop(
+    return lax.while_loop(
         lambda carry: ~carry[3] & (carry[1] < _STEPS),
         step,
         (start, jnp.int32(0), jnp.ones((), x.dtype), jnp.asarray(False)),
-    )
-    return centre, steps
+    )[0]
 
 
 def toward(centre: Centre, targets: tuple[Bound, ...]) -> Newton:
@@ -113,11 +113,19 @@ def _tightened(program: Program, centre: Centre, clearance: float) -> Array:
     """The true constants, except where they would leave less room than rounding needs."""
     room = -joined([block.excess(centre.x) for block in centre.blocks])
     error = joined([block.rounding(centre.size) for block in centre.blocks])
-    crowd = jnp.where(room < clearance * error, _degrees(centre.blocks), 0).sum()
+    degrees, true, present = (
+        _degrees(centre.blocks),
+        constants(program.blocks),
+        constants(centre.blocks),
+    )
+    crowd = jnp.where(room < clearance * error, degrees, 0).sum()
     floor = 8 * jnp.sqrt(4 + crowd) * error + eps(room) * program.shortest
-    true = constants(program.blocks)
-    partly = constants(centre.blocks) - jnp.where(room > floor, room - 0.7 * floor, 0)
-    return jnp.where(room > 10 * floor, true, jnp.maximum(true, partly))
+    # At a centre this is at most ν unless the class is empty. Far above, the proof is at hand.
+    pressure = (degrees * (present - true) / jnp.maximum(room, floor)).sum()
+    spare = jnp.where(room > 10 * floor, jnp.inf, jnp.where(room > floor, room - 0.7 * floor, 0))
+    spare = jnp.where(pressure < centre.degree * eps(room) ** -0.75, spare, 0)
+    squeezed = (room < floor / 4) & (pressure > 0)
+    return jnp.where(squeezed, present + floor / 2, jnp.maximum(true, present - spare))
 
 
 def enclosure(centre: Centre, free: Array) -> tuple[Array, Array]:

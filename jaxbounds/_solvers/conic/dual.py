@@ -59,7 +59,7 @@ def proves_empty(program: Program, centre: Centre, around: Ellipsoid | None) -> 
     """Whether the centre's multipliers give a negative dual value at v = 0."""
     zero = jnp.zeros_like(centre.x)
     # With no bound on the class, points so far out that rounding decides them do not count.
-    far = jnp.inf if program.balls else program.longest / eps(zero) ** 0.6
+    far = jnp.inf if program.balls else program.longest / eps(zero) ** 0.5
     horizon = Ellipsoid(zero, jnp.eye(len(zero), dtype=zero.dtype), jnp.asarray(far, zero.dtype))
     around = horizon if around is None else chosen(jnp.isfinite(around.reach), around, horizon)
     value = dual_value(program, around, zero, multipliers_of(program, centre.states))

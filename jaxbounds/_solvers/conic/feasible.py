@@ -77,11 +77,12 @@ def interior_of(program: Program, centre: Centre) -> Interior:
     ]
     fixed, image = (jnp.concatenate(parts) for parts in zip(*faces, strict=True))
     rows = jnp.where(fixed[:, None], jnp.concatenate([b.matrix for b in program.blocks]), 0)
-    # Unlike `cond`, a loop of at most one pass stays skipped under `vmap`.
+    # Unlike `cond`, a loop of at most one pass stays skipped under `vmap`. Without a pass, the
+    # rows are all zero and so is their inverse.
     _, inverse = lax.while_loop(
         lambda carry: carry[0],
-        lambda _: (jnp.asarray(False), _pseudo_inverse(rows)),
-        (fixed.any(), jnp.zeros_like(rows.T)),
+        lambda carry: (~carry[0], _pseudo_inverse(carry[1].T)),
+        (fixed.any(), rows.T),
     )
     interior = Interior(program, centre, rows, jnp.where(fixed, image, 0), inverse)
     _ = interior.anchor  # Computed here, outside the callers' loops.

@@ -19,7 +19,7 @@ from jaxbounds._solvers.conic.losses import Loss
 from jaxbounds._solvers.conic.newton import Newton, States, chosen
 from jaxbounds._solvers.conic.program import Program, program_of
 
-_STEPS = 80
+_ROUNDS, _ROUND_STEPS = 25, 5
 # The search starts among images of about this size.
 _TYPICAL_IMAGE = 4.0
 
@@ -31,6 +31,15 @@ class Minimum(NamedTuple):
     value: Array
     gap: Array
     empty: Array
+
+
+class _Path(NamedTuple):
+    rounds: Array
+    done: Array
+    x: Array
+    T: Array
+    states: States
+    doubt: Array
 
 
 def minimize(kind: Loss, F: LinearClass) -> Minimum:
@@ -62,47 +71,60 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
     ridge = safe.norm(loss.matrix, axis=0) / (_TYPICAL_IMAGE * len(loss.matrix) ** 0.5)
     ridge = jnp.where(ridge > 0, ridge, 1 / program.longest).at[p:].set(0)
     program = dataclasses.replace(program, shortest=jnp.minimum(program.shortest, 1 / ridge.max()))
-    centre, _ = find_centre(program, ridge)
+    centre = find_centre(program, ridge)
     blocks = (loss, *centre.blocks)
     degree = loss.degree + centre.degree
-    floor = 16 * eps(ridge) * loss.value(jnp.zeros_like(ridge))
-    aim = eps(ridge) ** 0.5 / 32 if eps(ridge) > 1e-10 else 1e-8
+    at_origin = loss.value(jnp.zeros_like(ridge))
+    floor = 16 * eps(ridge) * at_origin
+    aim = 5e-5 if ridge.dtype == jnp.float32 else 1e-8
 
-    def doubt(T: Array, states: States) -> Array:
-        """What the dual residual may hide, if the least point is as near as on the path."""
-        residual = norm(dot(newton.residual(blocks, states, jnp.zeros_like(ridge)), T))
-        return residual * (residual + jnp.sqrt(degree * newton.gap(states)))
+    def one_round(path: _Path) -> _Path:
+        """A few steps in the coordinates that whiten the last Hessian."""
+        T = path.T
+        whitened, spring = [block.whitened(T) for block in blocks], ridge[:, None] * T
+        fading = gram(spring)
 
-    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        steps, _, x, T, states = carry
-        system = Newton([block.whitened(T) for block in blocks], states)
-        level, spring = newton.gap(states) / degree, ridge[:, None] * T
-        root = factor.inverse_root(system.hessian() + level * gram(spring))
-        force = -level * dot(ridge * x, spring)
-        dx, new_states, length = system.mehrotra(factor.root_solver(root), jnp.zeros_like(x), force)
-        after = x + dot(T, dx), dot(T, root), new_states
-        gap, wanted = newton.gap(new_states), aim * loss.value(after[0]) + floor * aim**0.5
-        moved = jnp.isfinite(gap + after[0].sum()) & (gap > 0) & (length > 1e-6)
-        done = (gap + doubt(after[1], new_states) <= wanted) | (gap <= wanted / 1000) | ~moved
-        return steps + 1, done, *chosen(moved, after, (x, T, states))
+        def wanted(x: Array) -> Array:
+            return aim * loss.value(x) + aim**0.5 * floor
+
+        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            steps, _, _, x, states, _ = carry
+            system, level = Newton(whitened, states), newton.gap(states) / degree
+            H, force = system.hessian() + level * fading, -level * dot(ridge * x, spring)
+            dx, after, length = system.mehrotra(factor.cholesky_solver(H), 0 * force, force)
+            gap = newton.gap(after)
+            moved = jnp.isfinite(gap + dx.sum()) & (gap > 0) & (length > 1e-6)
+            x, states = chosen(moved, (x + dot(T, dx), after), (x, states))
+            return steps + 1, moved, gap <= wanted(x), x, states, H
+
+        steps, moved, _, x, states, H = lax.while_loop(
+            lambda carry: (carry[0] < _ROUND_STEPS) & carry[1] & ~carry[2],
+            step,
+            (jnp.int32(0), True, False, path.x, path.states, fading),
+        )
+        T, gap = dot(T, factor.inverse_root(H)), newton.gap(states)
+        # What the dual residual may hide, if the least point is as near as it is on the path.
+        residual = norm(dot(newton.residual(blocks, states, jnp.zeros_like(x)), T))
+        doubt = residual * (residual + jnp.sqrt(degree * gap))
+        stuck = (~moved & (steps == 1)) | (gap <= wanted(x) / 1000) | ~jnp.isfinite(doubt)
+        return _Path(path.rounds + 1, stuck | (gap + doubt <= wanted(x)), x, T, states, doubt)
 
     level = (loss.value(centre.x) + floor + eps(ridge)) / degree
     states = [State(s, jax.tree.map(lambda z: level * z, z), t) for s, z, t in centre.states]
-    start = (
-        centre.x,
-        centre.T * jnp.minimum(level, 1) ** -0.5,
-        (loss.central(centre.x, level), *states),
-    )
-    *_, x, T, states = lax.while_loop(
-        lambda carry: ~carry[1] & (carry[0] < _STEPS), step, (jnp.int32(0), False, *start)
+    first = loss.central(centre.x, level)
+    H = Newton([loss.whitened(centre.T)], (first,)).hessian()
+    T = dot(centre.T, factor.inverse_root(H + level * jnp.eye(len(H), dtype=H.dtype)))
+    _, _, x, _, states, doubt = lax.while_loop(
+        lambda path: ~path.done & (path.rounds < _ROUNDS),
+        one_round,
+        _Path(jnp.int32(0), jnp.asarray(False), centre.x, T, (first, *states), level),
     )
 
     point, found = interior_of(program, centre).repair(x)
     value = jnp.where(found, loss.value(point), jnp.inf)
-    at_origin = loss.value(jnp.zeros_like(x))
     point, value = chosen(origin & (at_origin <= value), (0 * x, at_origin), (point, value))
     ys = multipliers_of(program, states[1:])
     least = loss.minorant(x, states[0].z) - lagrangian_terms(program, x, ys, False)
-    gap = value - jnp.maximum(least - doubt(T, states), 0) - floor
+    gap = value - jnp.maximum(least - doubt, 0) - floor
     empty = proves_empty(program, centre, None) & (value == jnp.inf)
     return value, ((x, states[0].z, ys), point[:p] * program.unit, gap, empty)

@@ -78,13 +78,15 @@ class Rounds(Bound):
     def pull_rounding(self, y: Array) -> Array:
         return eps(y) * dot(self._split(y)[0][:, 0], norm(self._cones, 1))
 
-    def squares(self, i: np.ndarray, j: np.ndarray) -> Array:
+    def _grams(self) -> Array:
         signed = self._cones.at[:, 0].multiply(-1)
-        return jnp.einsum("kri,krj->kij", signed, self._cones, precision=HIGHEST)[:, i, j]
+        return jnp.einsum("kri,krj->kij", signed, self._cones, precision=HIGHEST)
+
+    def squares(self, i: np.ndarray, j: np.ndarray) -> Array:
+        return self._grams()[:, i, j]
 
     def gram(self, weights: Array) -> Array:
-        by_row = jnp.broadcast_to(weights[:, None], self._cones.shape[:2])
-        return super().gram(by_row.at[:, 0].multiply(-1).ravel())
+        return (weights[:, None, None] * self._grams()).sum(0)
 
     def rate(self, state: State, change: State) -> Array:
         rates = []

@@ -75,7 +75,8 @@ def conic_support(
             lambda leaf: leaf.reshape(chunks * size, *leaf.shape[2:])[: len(V)],
             lax.map(run, padded),
         )
-        return upper, (*rest, proves_empty(solver.program, solver.centre, solver.around))
+        empty = proves_empty(solver.program, solver.centre, solver.around)
+        return upper, (*rest, empty & ~solver.interior.holds(solver.interior.anchor))
 
     def lagrangian(problem: Any, solution: Any) -> Array:
         F, V, *_ = problem
@@ -100,7 +101,7 @@ class _Solver:
         # Without a ball the barrier may have no minimum. A faint ridge gives it one.
         faint = 0.0 if program.balls else eps(program.unit) ** 0.5
         ridge = jnp.where(program.free, 1, jnp.pad(jnp.full_like(program.unit, faint), (0, n - p)))
-        self.centre, _ = find_centre(program, ridge / program.longest)
+        self.centre = find_centre(program, ridge / program.longest)
         self.around = Ellipsoid(self.centre.x, *enclosure(self.centre, program.free))
         self.interior = interior_of(program, self.centre)
         self.blocks = [block.whitened(self.around.T) for block in self.centre.blocks]
