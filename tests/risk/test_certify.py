@@ -1,7 +1,6 @@
 import itertools
 
 import jax
-import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -151,7 +150,7 @@ def test_each_traced_bad_value_spoils_its_own_element():
     good = {"X": X, "y": Y, "beta": BETA, "radius": 2.0, "margin": 1.0, "delta": 0.05, "d": 9.0}
     bad = [("y", (Y + 1) / 2), ("beta", 9 * BETA), ("radius", -1), ("d", -9), ("margin", 0)]
     bad += [("delta", 1), *((name, value * np.nan) for name, value in good.items())]
-    bad += [("X", np.where(X == X.max(), np.inf, X))]
+    bad += [("X", np.where(X.max() == X, np.inf, X))]
     cases = [good, *({**good, name: value} for name, value in bad)]
 
     def certificate(X, y, beta, radius, margin, delta, d):

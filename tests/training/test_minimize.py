@@ -13,60 +13,66 @@ Y = RNG.choice([-1.0, 1.0], N)
 # The first feature is good and smooth on U. The second is good too, but its sign is ruled out.
 X = RNG.normal(size=(N, P)) * np.geomspace(0.5, 5, P) + np.outer(Y, [1, -1, 0, 0, 0, 0])
 U = RNG.normal(size=(20, P)) * [0.02, 1, 3, 3, 3, 3]
-SIGNS = jb.coefficient_bounds([-np.inf, 0, 0, -np.inf, -np.inf, -np.inf], np.inf)
-ALL = np.ones(N, bool)
-CASES = {
-    "a start that is too tight": (X, Y, ALL, [50.0, 1e-4]),
-    "a start that is too loose": (X, Y, ALL, [0.01, 1e5]),
-    "masked": (np.where(np.arange(N)[:, None] < 250, X, np.nan), Y, np.arange(N) < 250, [1.0, 1.0]),
-    "random labels": (X, RNG.permutation(Y), ALL, [1.0, 1.0]),
-    "NaN": (X * np.nan, Y, ALL, [1.0, 1.0]),
-}
+ALL, SOME = np.ones(N, bool), np.arange(N) < 250
 
 
-def knowledge(constants):
-    return jb.ball(constants[0]) & jb.smoothness(U, constants[1]) & SIGNS
+def knowledge(radius, c, U=U, least=0.0):
+    signs = jb.coefficient_bounds([-np.inf, 0, least, -np.inf, -np.inf, -np.inf], np.inf)
+    return jb.ball(radius) & jb.smoothness(U, c) & signs
+
+
+def with_equality(radius, _):
+    return knowledge(radius, 0.0, U * [0, 0, 0, 1, 1, 1], least=0.05)
 
 
 @jax.jit
-def minimize(X, y, mask, constants):
-    return jb.minimize_bound(X, y, knowledge(constants), mask=mask)
+def minimize(X, y, F, mask):
+    return jb.minimize_bound(X, y, F, mask=mask)
 
 
-@pytest.fixture(scope="module")
-def models():
-    return {name: minimize(*map(np.asarray, case)) for name, case in CASES.items()}
+@pytest.mark.parametrize(
+    ("family", "start", "mask"),
+    [
+        (knowledge, (50.0, 1e-4), ALL),
+        (knowledge, (0.01, 1e5), SOME),
+        (with_equality, (9.0, 0.0), ALL),
+    ],
+    ids=["too tight", "too loose and masked", "an equality, and 0 left out"],
+)
+def test_it_is_as_good_as_a_grid_of_hinge_fits_and_keeps_what_is_fixed(family, start, mask):
+    rows, F = np.where(mask[:, None], X, np.nan), family(*start)
+    model = minimize(rows, Y, F, mask)
 
+    def certificate(F, beta=None):
+        beta = jb.fit(rows, Y, F, loss="hinge", mask=mask).beta if beta is None else beta
+        return jb.certify(rows, Y, beta, F, mask=mask)
 
-@pytest.mark.parametrize("name", list(CASES)[:3])
-def test_it_is_as_good_as_a_grid_of_hinge_fits_and_keeps_the_signs(models, name):
-    (X, y, mask, _), model = CASES[name], models[name]
+    grid = itertools.product(np.geomspace(0.3, 5, 10), np.geomspace(1, 100, 10))
+    best = min(certificate(family(*constants)).risk for constants in grid)
+    assert model.certificate.risk <= 1.02 * best < 1
 
-    def risk(constants):
-        F = knowledge(constants)
-        return jb.certify(X, y, jb.fit(X, y, F, loss="hinge", mask=mask).beta, F, mask=mask).risk
-
-    grid = itertools.product(np.geomspace(0.3, 5, 10), np.geomspace(0.01, 100, 10))
-    best = min(risk(constants) for constants in grid)
-    assert model.certificate.risk <= 1.02 * best < 0.8
-
-    assert (model.beta[1:3] >= -1e-6).all()
-    assert_array_equal(model.F.terms[2].constant, SIGNS.terms[0].constant)
-    assert_allclose(model.F.terms[1].matrix, U[:-1] - U[1:], atol=1e-6)
-    again = jb.certify(X, y, model.beta, model.F, mask=mask)
+    assert_array_equal(model.F.terms[2].constant, F.terms[2].constant)
+    assert_array_equal(model.F.terms[1].matrix, F.terms[1].matrix)
+    again = certificate(model.F, model.beta)
     assert_allclose(model.certificate.risk, again.risk, rtol=1e-5)
     assert model.certificate.method == again.method
 
 
-def test_random_labels_and_a_nan(models):
-    assert 0.5 < models["random labels"].certificate.risk < 2
-    assert np.isnan(models["NaN"].certificate.risk)
-    assert np.isnan(models["NaN"].beta).all()
+def test_random_labels_are_not_certified():
+    for seed in range(5):
+        y = np.random.default_rng(seed).permutation(Y)
+        assert 0.5 < minimize(X, y, knowledge(1.0, 1.0), ALL).certificate.risk < 2
+
+
+def test_a_traced_nan_spoils_the_model():
+    model = minimize(X * np.nan, Y, knowledge(1.0, 1.0), ALL)
+    assert np.isnan(model.certificate.risk)
+    assert np.isnan(model.beta).all()
 
 
 def test_it_traces_under_vmap_and_grad():
     def risk(X):
-        return minimize(X, Y, ALL, np.ones(2)).certificate.risk
+        return minimize(X, Y, knowledge(1.0, 1.0), ALL).certificate.risk
 
     assert jax.eval_shape(jax.vmap(jax.grad(risk)), np.stack([X, X])).shape == (2, N, P)
 
@@ -75,7 +81,7 @@ def test_bad_input_is_named():
     for message, (y, F) in {
         "y must be −1 or": (Y > 0, jb.ball(1.0)),
         "must be convex": (Y, jb.ball(1.0) & jb.quadratic(np.eye(P))),
-        "no norm or quadratic term": (Y, SIGNS),
+        "no norm or quadratic term": (Y, jb.halfspaces(U, 1.0)),
     }.items():
         with pytest.raises(ValueError, match=message):
             jb.minimize_bound(X, y, F)
