@@ -40,7 +40,7 @@ def train_step(objective, optimizer, layers, state):
 
 
 def step_cost(quick):
-    sizes, batch, steps = ((8, 4, 3), 16, 1) if quick else ((784, 256, 64, 10), 256, 50)
+    sizes, batch, steps = ((8, 4, 3), 16, 5) if quick else ((784, 256, 64, 10), 256, 50)
     rng, optimizer = np.random.default_rng(0), optax.adam(1e-3)
     X, y = rng.standard_normal((batch, sizes[0]), np.float32), rng.integers(sizes[-1], size=batch)
     X, y, start = jax.device_put((X, y, network(rng, sizes)))
