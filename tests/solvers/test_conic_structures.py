@@ -1,5 +1,6 @@
 """The general solver without a ball, with other balls, and on classes that are not convex."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -109,3 +110,14 @@ def test_no_point_found_gives_a_lower_value_of_minus_infinity():
     result = jb.support(in_balls((1.0, 9.0), A=EYE, c=-1.0), V)
     assert (result.lower == -np.inf).all()
     assert not result.converged.any()
+
+
+def test_gradients_are_the_multipliers_and_lie_between_the_slopes_at_a_kink():
+    # On the box |β| ≤ 1 with the rows β₀ ≤ d₀ = 0.5 and β₁ ≤ d₁ = 1, the second of them redundant.
+    def upper(d):
+        F = jb.ball(1.0, q=np.inf) & jb.halfspaces(EYE[:2], d)
+        return jb.support(F, [2.0, 3.0, -1.0, 0.0]).upper
+
+    slopes = jax.grad(upper)(np.array([0.5, 1.0], np.float32))
+    assert slopes[0] == pytest.approx(2, rel=1e-2)
+    assert 0 < slopes[1] < 3

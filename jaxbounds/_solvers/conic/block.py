@@ -43,7 +43,7 @@ class Block(abc.ABC):
     """Conditions on the image `matrix @ x`. By default the slacks lie in an orthant."""
 
     matrix: Array
-    # Whether the slacks are affine in x, with no auxiliary variables.
+    # Whether the block is a constraint with no auxiliary variables.
     is_plain = False
 
     @abc.abstractmethod
@@ -57,6 +57,11 @@ class Block(abc.ABC):
     @abc.abstractmethod
     def degree(self) -> float:
         """The barrier's parameter: sᵀz on the central path at level 1."""
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the slacks and multipliers have affine conditions of their own."""
+        return True
 
     def image(self, x: Array) -> Array:
         return dot(self.matrix, x)
@@ -79,10 +84,9 @@ class Block(abc.ABC):
         """How far a curved slack has strayed from its tracked value."""
         return jax.tree.map(jnp.zeros_like, state.s)
 
-    def rate(self, state: State, change: State) -> Array:
-        """1/α for the step α at which the slacks or the multipliers leave the cone."""
-        rates = jax.tree.map(lambda a, b: -b / a, state[:2], change[:2])
-        return combined(jnp.maximum, jnp.max, rates)
+    def rate(self, point: Any, change: Any) -> Array:
+        """1/α for the step α at which slacks or multipliers leave the cone."""
+        return combined(jnp.maximum, jnp.max, jax.tree.map(lambda a, b: -b / a, point, change))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -19,6 +19,8 @@ from jaxbounds._solvers.conic.newton import Newton, States, chosen, gap, moved
 from jaxbounds._solvers.conic.program import Program
 
 _TIGHTENING_STEPS, _STEPS = 120, 150
+# The share of the way to the boundary that a step goes.
+_REACH = 0.9
 
 
 class Centre(NamedTuple):
@@ -61,7 +63,8 @@ def find_centre(program: Program, ridge: Array) -> Centre:
         H = system.hessian() + gram(spring)
         root = factor.inverse_root(H)
         dx, changes = system.direction(factor.root_solver(root), -dot(ridge * centre.x, spring), 1)
-        length = system.step_length(changes)
+        rate = system.rate(changes)
+        length = _REACH / jnp.maximum(rate, _REACH)
         after = Centre(
             centre.x + length * dot(centre.T, dx),
             dot(centre.T, root),
@@ -70,7 +73,7 @@ def find_centre(program: Program, ridge: Array) -> Centre:
         )
         # A pivot far below its diagonal entry makes this only a first pass of the whitening.
         whitened = (jnp.square(jnp.diag(root)) * jnp.diag(H)).max() < 1e3
-        settled = whitened & (system.rate(changes) < 0.1) & (dot(dx, dot(H, dx)) < 0.1)
+        settled = whitened & (rate < 0.1) & (dot(dx, dot(H, dx)) < 0.1)
         tight = (tighter == present).all() | (steps >= _TIGHTENING_STEPS)
         finite = jnp.isfinite(gap(after.states) + after.x.sum())
         return chosen(finite, after, centre), steps + 1, length, ~finite | (settled & tight)

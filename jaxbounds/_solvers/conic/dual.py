@@ -66,19 +66,16 @@ def proves_empty(program: Program, centre: Centre, around: Ellipsoid | None) -> 
     return program.contradictory | (value < 0)
 
 
-def lagrangian_terms(
-    program: Program, x: Array, ys: Sequence[Array], derivative: bool = True
-) -> Array:
-    """The constraints' part of the Lagrangian of a maximization, for its derivatives alone."""
-    total = jnp.zeros((), x.dtype)
-    for block, y in zip(program.blocks, ys, strict=True):
-        total += block.cost(y).sum() - dot(y, block.image(x))
-    return total + _through_quadratics(program, x, ys) if derivative else total
+def priced_room(program: Program, x: Array, ys: Sequence[Array]) -> Array:
+    """The constraints' part of the Lagrangian of a maximization."""
+    pairs = zip(program.blocks, ys, strict=True)
+    return jnp.stack([block.cost(y).sum() - dot(y, block.image(x)) for block, y in pairs]).sum()
 
 
-def _through_quadratics(program: Program, x: Array, ys: Sequence[Array]) -> Array | float:
-    """The factor of a matrix A is frozen, so A enters by the multiplier of βᵀAβ ≤ c."""
-    beta, total = program.unit * x[: len(program.unit)], 0.0
+def lagrangian_terms(program: Program, x: Array, ys: Sequence[Array]) -> Array:
+    """A function with the derivatives of `priced_room` in every leaf of the class."""
+    beta, total = program.unit * x[: len(program.unit)], priced_room(program, x, ys)
+    # The factor of a matrix A is frozen, so A enters by the multiplier of βᵀAβ ≤ c.
     for term, k in program.quadratics:
         price = safe.divide(program.blocks[0].cost(ys[0])[k], 2 * term.constant)
         total -= lax.stop_gradient(price) * term.left_side(beta)

@@ -22,15 +22,10 @@ def folded_indices(n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.where(right, row, n - 1 - row), np.where(right, place - 1, n - 1 - place)
 
 
-def _unfolded(folded: Array) -> Array:
+def unfolded(folded: Array) -> Array:
     """A matrix with that upper triangle. Its other entries mean nothing."""
     n = folded.shape[1] - 1
     return jnp.concatenate([folded[:, 1:], folded[: n // 2, :n][::-1, ::-1]])
-
-
-def folded_solver(folded: Array, spikes: Array) -> Solve:
-    """Solves with H = the folded matrix + spikesᵀ spikes."""
-    return cholesky_solver(sum((row[:, None] * row for row in spikes), _unfolded(folded)))
 
 
 def cholesky_solver(H: Array) -> Solve:

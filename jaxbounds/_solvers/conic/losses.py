@@ -1,8 +1,8 @@
 """Sums of losses, as blocks that the interior-point method minimizes."""
 
 import abc
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,9 +12,22 @@ from jaxbounds._solvers.conic.block import Block, Linearized, State, aim
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Loss(Block):
-    """Σ_i loss(target_i − u_i), where u is the image."""
+    """Σ_i loss(target_i − u_i), where u is the image of `unit` ∘ x.
+
+    The unit stays outside the matrix, so that a batch of classes shares one copy of the data.
+    """
 
     target: Array
+    unit: Array | float = 1.0
+
+    def image(self, x: Array) -> Array:
+        return super().image(self.unit * x)
+
+    def pull(self, y: Array) -> Array:
+        return self.unit * super().pull(y)
+
+    def whitened(self, T: Array) -> Self:
+        return replace(super().whitened((self.unit * T.T).T), unit=1.0)
 
     @abc.abstractmethod
     def value(self, x: Array) -> Array: ...
@@ -35,6 +48,10 @@ class Squares(Loss):
     def degree(self) -> float:
         return 0
 
+    @property
+    def is_affine(self) -> bool:
+        return False
+
     def value(self, x: Array) -> Array:
         return jnp.square(self.image(x) - self.target).sum()
 
@@ -47,7 +64,7 @@ class Squares(Loss):
     def multipliers(self, z: Array) -> Array:
         return z
 
-    def rate(self, state: State, change: State) -> Array:
+    def rate(self, point: Array, change: Array) -> Array:
         return jnp.zeros((), self.target.dtype)
 
     def linearize(self, state: State) -> Linearized:
@@ -69,6 +86,10 @@ class Maxima(Loss):
     @property
     def degree(self) -> float:
         return 2 * len(self.matrix)
+
+    @property
+    def is_affine(self) -> bool:
+        return not self.soft
 
     def value(self, x: Array) -> Array:
         r = self.target - self.image(x)

@@ -13,7 +13,12 @@ from jaxbounds._numerics.precision import dot, eps, gram
 from jaxbounds._solvers.conic import factor, newton
 from jaxbounds._solvers.conic.block import State, norm
 from jaxbounds._solvers.conic.centre import find_centre
-from jaxbounds._solvers.conic.dual import lagrangian_terms, multipliers_of, proves_empty
+from jaxbounds._solvers.conic.dual import (
+    lagrangian_terms,
+    multipliers_of,
+    priced_room,
+    proves_empty,
+)
 from jaxbounds._solvers.conic.feasible import holds_origin, interior_of
 from jaxbounds._solvers.conic.losses import Loss
 from jaxbounds._solvers.conic.newton import Newton, States, chosen
@@ -49,8 +54,9 @@ def minimize(kind: Loss, F: LinearClass) -> Minimum:
     def posed(problem: Any) -> tuple[Loss, Program]:
         matrix, target, F = problem
         program = program_of(F, p)
-        matrix = jnp.pad(matrix * program.unit, ((0, 0), (0, len(program.free) - p)))
-        return dataclasses.replace(kind, matrix=matrix, target=target), program
+        heights = (0, len(program.free) - p)
+        matrix, unit = jnp.pad(matrix, ((0, 0), heights)), jnp.pad(program.unit, heights)
+        return dataclasses.replace(kind, matrix=matrix, target=target, unit=unit), program
 
     def solve(problem: Any) -> tuple[Array, Any]:
         return _solve(*posed(problem), holds_origin(problem[2]))
@@ -68,7 +74,7 @@ def minimize(kind: Loss, F: LinearClass) -> Minimum:
 def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
     p = len(program.unit)
     # A ridge that fades with the barrier keeps the path at the scale of the data.
-    ridge = safe.norm(loss.matrix, axis=0) / (_TYPICAL_IMAGE * len(loss.matrix) ** 0.5)
+    ridge = loss.unit * safe.norm(loss.matrix, axis=0) / (_TYPICAL_IMAGE * len(loss.matrix) ** 0.5)
     ridge = jnp.where(ridge > 0, ridge, 1 / program.longest).at[p:].set(0)
     program = dataclasses.replace(program, shortest=jnp.minimum(program.shortest, 1 / ridge.max()))
     centre = find_centre(program, ridge)
@@ -124,7 +130,7 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
     value = jnp.where(found, loss.value(point), jnp.inf)
     point, value = chosen(origin & (at_origin <= value), (0 * x, at_origin), (point, value))
     ys = multipliers_of(program, states[1:])
-    least = loss.minorant(x, states[0].z) - lagrangian_terms(program, x, ys, False)
+    least = loss.minorant(x, states[0].z) - priced_room(program, x, ys)
     gap = value - jnp.maximum(least - doubt, 0) - floor
     empty = proves_empty(program, centre, None) & (value == jnp.inf)
     return value, ((x, states[0].z, ys), point[:p] * program.unit, gap, empty)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbounds._numerics.precision import gram
 from jaxbounds._solvers.conic.block import Block, State, combined
 from jaxbounds._solvers.conic.factor import Solve
 
@@ -16,7 +15,7 @@ Tree = TypeVar("Tree")
 States = tuple[State, ...]
 
 # The share of the way to the boundary that a step goes. Much more stalls float32.
-REACH = 0.9
+_REACH = 0.95
 
 
 class Newton:
@@ -33,13 +32,14 @@ class Newton:
     def weights(self) -> Array:
         return jnp.concatenate([part.weights for part in self.parts])
 
-    def spikes(self) -> Array:
-        none = self.blocks[0].matrix[:0]
-        return jnp.concatenate([none, *(p.spikes for p in self.parts if p.spikes is not None)])
+    def with_spikes(self, H: Array) -> Array:
+        """H plus the blocks' terms of rank one."""
+        rows = (row for part in self.parts if part.spikes is not None for row in part.spikes)
+        return sum((row[:, None] * row for row in rows), H)
 
     def hessian(self) -> Array:
         pairs = zip(self.blocks, self.parts, strict=True)
-        return sum((block.gram(part.weights) for block, part in pairs), gram(self.spikes()))
+        return self.with_spikes(functools.reduce(jnp.add, (b.gram(p.weights) for b, p in pairs)))
 
     def respond(
         self, dx: Array | None, level: Array | float, predicted: States | None = None
@@ -61,13 +61,26 @@ class Newton:
         dx = solve(self.force(v, level, predicted))
         return dx, self.respond(dx, level, predicted)
 
-    def rate(self, changes: States) -> Array:
-        """1/α for the longest step α that stays in every cone."""
-        each = zip(self.blocks, self.states, changes, strict=True)
-        return functools.reduce(jnp.maximum, (b.rate(state, change) for b, state, change in each))
+    def rates(self, changes: States) -> tuple[Array, Array]:
+        """1/α for the longest step α that keeps the slacks, and the multipliers, in their cones."""
+        each = list(zip(self.blocks, self.states, changes, strict=True))
+        primal = functools.reduce(jnp.maximum, (b.rate(at.s, by.s) for b, at, by in each))
+        dual = functools.reduce(jnp.maximum, (b.rate(at.z, by.z) for b, at, by in each))
+        return primal, dual
 
-    def step_length(self, changes: States) -> Array:
-        return REACH / jnp.maximum(self.rate(changes), REACH)
+    def rate(self, changes: States) -> Array:
+        return jnp.maximum(*self.rates(changes))
+
+    def advance(self, changes: States, reach: float) -> tuple[States, Array, Array]:
+        """The states after a step of at most `reach` of the way out, and its two lengths."""
+        apart = all(block.is_affine for block in self.blocks)
+        rates = self.rates(changes) if apart else (self.rate(changes),) * 2
+        primal, dual = (reach / jnp.maximum(rate, reach) for rate in rates)
+        states = tuple(
+            State(moved(at.s, by.s, primal), moved(at.z, by.z, dual), moved(at.t, by.t, primal))
+            for at, by in zip(self.states, changes, strict=True)
+        )
+        return states, primal, dual
 
     def mehrotra(
         self, solve: Solve, v: Array, fading: Array | float = 0.0
@@ -80,10 +93,10 @@ class Newton:
         # At level 0 the multipliers of plain constraints vanish from the right-hand side.
         plain = all(block.is_plain for block in self.blocks)
         predicted = self.respond(solve(v if plain else self.force(v, 0.0)), 0.0)
-        left = 1 - 1 / jnp.maximum(self.rate(predicted), 1)
-        dx, changes = self.direction(solve, v + fading * left**3, level * left**3, predicted)
-        length = self.step_length(changes)
-        return length * dx, moved(self.states, changes, length), length
+        left = (gap(self.advance(predicted, 1.0)[0]) / gap(self.states)).clip(0, 1) ** 3
+        dx, changes = self.direction(solve, v + fading * left, level * left, predicted)
+        states, primal, dual = self.advance(changes, _REACH)
+        return primal * dx, states, jnp.maximum(primal, dual)
 
 
 def gap(states: States) -> Array:

@@ -28,6 +28,10 @@ class Power(Bound):
     def degree(self) -> float:
         return len(self.matrix) * (2 if self.q == 1 else 3) + 1
 
+    @property
+    def is_affine(self) -> bool:
+        return self.q == 1
+
     def excess(self, x: Array) -> Array:
         return safe.norm(self.image(x), self.q) - self.constant
 

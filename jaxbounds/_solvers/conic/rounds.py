@@ -4,6 +4,7 @@ A point of a cone is a pair (head, tail) with ‖tail‖₂ ≤ head. For K cone
 (K, 1) and the tail (K, rows).
 """
 
+import functools
 from dataclasses import dataclass, field
 
 import jax
@@ -86,15 +87,12 @@ class Rounds(Bound):
         return self._grams()[:, i, j]
 
     def gram(self, weights: Array) -> Array:
-        return (weights[:, None, None] * self._grams()).sum(0)
+        return functools.reduce(jnp.add, map(jnp.multiply, weights, self._grams()))
 
-    def rate(self, state: State, change: State) -> Array:
-        rates = []
-        for point, move in zip(state[:2], change[:2], strict=True):
-            size = _root_det(point)
-            head, tail = _boost((point[0] / size, -point[1] / size), move)
-            rates.append((_length(tail) - head) / size)
-        return jnp.maximum(*rates).max()
+    def rate(self, point: Point, change: Point) -> Array:
+        size = _root_det(point)
+        head, tail = _boost((point[0] / size, -point[1] / size), change)
+        return ((_length(tail) - head) / size).max()
 
     def linearize(self, state: State) -> Linearized:
         s, z = state.s, state.z

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import envelope, safe
+from jaxbounds._numerics.chunks import chunk_entries
 from jaxbounds._numerics.precision import dot, eps
 from jaxbounds._solvers.conic import factor, newton
 from jaxbounds._solvers.conic.block import State, norm
@@ -25,8 +26,8 @@ from jaxbounds._solvers.conic.newton import Newton, States, chosen
 from jaxbounds._solvers.conic.program import program_of
 from jaxbounds._solvers.result import Support
 
-# The most entries in a chunk's Hessians, and in the table of outer products that forms them.
-_CHUNK_ENTRIES, _TABLE_ENTRIES = 2**21, 2**24
+# The most entries in the table of outer products, with which one product forms every Hessian.
+_TABLE_ENTRIES = 2**24
 
 
 class _Bounds(NamedTuple):
@@ -107,17 +108,19 @@ class _Solver:
         self.blocks = [block.whitened(self.around.T) for block in self.centre.blocks]
         self.bounded = jnp.isfinite(self.around.reach) | bool(program.balls)
 
-        i, j = factor.folded_indices(n)
+        rows, (i, j) = sum(len(block.matrix) for block in self.blocks), factor.folded_indices(n)
         self.table = None
-        if i.size * sum(len(block.matrix) for block in self.blocks) <= _TABLE_ENTRIES:
+        if i.size * rows <= _TABLE_ENTRIES:
             self.table = jnp.concatenate([b.squares(i.ravel(), j.ravel()) for b in self.blocks])
-        self.chunk = max(1, min(64, _CHUNK_ENTRIES // (n * n)))
+        # On a CPU: 64 draws, and 8 at p = 500.
+        entries = chunk_entries()
+        self.chunk = max(1, min(entries // 1024, 32 * entries // (n * n + rows)))
 
     def start(self, v: Array) -> tuple[Array, States]:
         """A step from the centre, where the Hessian is I, that makes the multipliers feasible."""
         system = Newton(self.blocks, self.centre.states)
         xi, changes = system.direction(lambda v: v, v, 1.0)
-        length = 0.6 / jnp.maximum(system.rate(changes), 1e-3)
+        length = 0.9 / jnp.maximum(system.rate(changes), 1e-3)
         states = newton.moved(self.centre.states, changes, length)
         scaled = [State(s, jax.tree.map(lambda z: z / length, z), t) for s, z, t in states]
         return length * xi, tuple(scaled)
@@ -125,17 +128,29 @@ class _Solver:
     def step(self, v: Array, xi: Array, states: States) -> tuple[Array, States, Array]:
         system = Newton(self.blocks, states)
         if self.table is None:
-            solve = factor.cholesky_solver(system.hessian())
+            H = system.hessian()
         else:
             folded = dot(system.weights(), self.table).reshape(-1, len(v) + 1)
-            solve = factor.folded_solver(folded, system.spikes())
-        change, states, length = system.mehrotra(solve, v)
+            H = system.with_spikes(factor.unfolded(folded))
+        change, states, length = system.mehrotra(factor.cholesky_solver(H), v)
         return xi + change, states, length
+
+    def upper_value(self, v: Array, states: States) -> tuple[Array, tuple[Array, ...]]:
+        value = functools.partial(dual_value, self.program, self.around, v)
+        ys = multipliers_of(self.program, states)
+        if v.dtype != jnp.float32:
+            return value(ys), ys
+        # Float32 leaves a residual that counts. Multipliers of its own often cost less than the
+        # set around the class charges for it.
+        residual = dot(newton.residual(self.program.blocks, states, v), self.around.T)
+        size = norm(residual)
+        mended = newton.moved(states, self.start(safe.divide(residual, size))[1], size)
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), ys, multipliers_of(self.program, mended))
+        return jnp.fmin(*jax.vmap(value)(both)), ys
 
     def improve(self, best: _Bounds, v: Array, xi: Array, states: States) -> _Bounds:
         x = self.centre.x + dot(self.around.T, xi)
-        ys = multipliers_of(self.program, states)
-        upper = dual_value(self.program, self.around, v, ys)
+        upper, ys = self.upper_value(v, states)
         point, found = self.interior.repair(x)
         lower = jnp.where(found, dot(v, point), -jnp.inf)
         return _Bounds(
