@@ -108,7 +108,7 @@ def test_random_mixtures_on_real_rows(data_folder, dtype):
             assert (result.lower <= exact.upper + 1e-6 * np.abs(exact.upper).max()).all()
         elif seed % 5 == 0:
             check(result, F, draws, support_solver(F, P)(draws[:2]))
-    assert closed >= (100 if dtype == np.float64 else 80)
+    assert closed >= (100 if dtype == np.float64 else 90)
 
 
 @pytest.mark.parametrize(
