@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from jaxbounds._classes.constraints import Cones, Constraint, Halfspaces, Norm, Products, Quadratic
@@ -256,7 +256,7 @@ def _block(term: Constraint, p: int, outer: bool) -> Block:
             matrix = jnp.eye(p, dtype=term.constant.dtype) if term.matrix is None else term.matrix
             return Rows(jnp.broadcast_to(term.radius, rows), matrix)
         stretch = (max if outer else min)(1.0, rows ** (1 / 2 - 1 / term.q))
-        return Factor(term.radius[None] * stretch, term.matrix)
+        return Factor(term.radius[None] * stretch, _evened(term))
     if isinstance(term, Quadratic) and term.semidefinite:
         return Form(safe.sqrt(term.constant)[None], term.matrix)
     # An indefinite constraint with c ≤ 0 cannot be divided by c. It becomes 0 ≤ 1.
@@ -266,3 +266,11 @@ def _block(term: Constraint, p: int, outer: bool) -> Block:
         return Form(radius[None], term.matrix * kept, semidefinite=False)
     assert isinstance(term, Products)
     return Rows(jnp.broadcast_to(radius, len(term.left)), term.left * kept[..., None], term.right)
+
+
+def _evened(term: Norm) -> Array | None:
+    """The term's matrix. An equality's rows get one size, lest a small one pass for rounding."""
+    if term.matrix is None:
+        return None
+    sizes = safe.usable_unit(lax.stop_gradient(jnp.abs(term.matrix).max(1, keepdims=True)))
+    return term.matrix / jnp.where(term.constant == 0, sizes, 1)

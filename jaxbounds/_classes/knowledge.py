@@ -1,9 +1,11 @@
 """Side knowledge: what is known of the predictions f(u) = βᵀu on unlabeled rows U, (m, p)."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbounds._classes.constraints import Cones, Halfspaces, Norm, Products
@@ -73,7 +75,8 @@ def energy(U: Numbers, c: Numbers) -> LinearClass:
 def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> LinearClass:
     """‖Γ f(U)‖² ≤ c, for an operator Γ of shape (rows, m).
 
-    By default Γ takes first differences: Σ (f(u_i) − f(u_{i+1}))² ≤ c.
+    By default Γ takes first differences: Σ (f(u_i) − f(u_{i+1}))² ≤ c. The class keeps the
+    rounded product ΓU. If that is traced in float32, centre U first, or its rows may cancel.
     """
     U = checks.matrix("U", U)
     if operator is None:
@@ -85,7 +88,12 @@ def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> Linea
         raise ValueError(
             f"operator needs one column for each of U's {len(U)} rows, got shape {operator.shape}."
         )
-    return _sum_of_squares("smoothness", dot(*same_floats((operator, U))), c)
+    operator, U = same_floats((operator, U))
+    if checks.is_traced((operator, U)):
+        return _sum_of_squares("smoothness", dot(operator, U), c)
+    # Differences of rows with a large offset cancel, so they are taken in float64.
+    rows: Any = (np.asarray(operator, float) @ np.asarray(U, float)).astype(U.dtype)
+    return _sum_of_squares("smoothness", rows, c)
 
 
 def graph_smoothness(

@@ -27,7 +27,8 @@ class ClosedForms(NamedTuple):
     lipschitz: Array
 
 
-def closed_forms(X: Array, n: Array, F: LinearClass, gaussian: bool = False) -> ClosedForms:
+@jax.jit
+def closed_forms(X: Array, n: Array, F: LinearClass, gaussian: Array | bool) -> ClosedForms:
     """For X whose rows beyond the n that count are 0. All three are constants to `grad`."""
     X, F = jax.lax.stop_gradient((X, F))
     E = outer_ellipsoids(F, X.shape[1])
@@ -36,7 +37,11 @@ def closed_forms(X: Array, n: Array, F: LinearClass, gaussian: bool = False) -> 
         return ClosedForms(lower_roots(X, F, gaussian).best / n, unknown, unknown)
     solution = solve_trace(X, E, None, find_subspace(E, also=X))
     lower = lower_roots(X, F, gaussian, solution if is_ellipsoidal(F) else None).best
-    return ClosedForms(lower / n, solution.root / n, largest_norm(X, solution) / n)
+    upper, smallest = solution.root, find_subspace(E)
+    if smallest.Q is not None:
+        # `trace_bound` takes this route, whose rounding differs. No interval may end above it.
+        upper = jnp.minimum(upper, solve_trace(X, E, None, smallest).root)
+    return ClosedForms(lower / n, upper / n, largest_norm(X, solution) / n)
 
 
 def largest_norm(X: Array, solution: TraceSolution) -> Array:

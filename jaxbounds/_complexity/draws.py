@@ -4,6 +4,7 @@ Entry i of draw t depends on the key, t, i and the number of draws alone: not on
 float, the device, or rows of padding after the sample.
 """
 
+import functools
 from typing import Literal
 
 import jax
@@ -19,6 +20,7 @@ _TILE_DRAWS = 512
 _TILE_ROWS = 2048
 
 
+@functools.partial(jax.jit, static_argnums=(2, 3))
 def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
     """σᵀX for `draws` vectors σ of signs or of standard normals, (draws, p)."""
     tiles = -(-draws // _TILE_DRAWS)
@@ -56,6 +58,7 @@ def _tile(key: Array, rows: int, width: int, kind: Kind) -> Array:
     return jnp.where(negative, jnp.float32(-1), jnp.float32(1)).reshape(rows, width)
 
 
+@jax.jit
 def counted_rows_first(X: Array, mask: Array | None) -> tuple[Array, Array]:
     """The rows that count, then zeros, and their number. The draws then equal those of X[mask]."""
     if mask is None:

@@ -58,20 +58,24 @@ class LowerRoots(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """Y = rows·basis, which is never held whole."""
+    """Y = rows·basis/length, which is never held whole."""
 
     rows: Array
     basis: Array
-    gaussian: bool
+    length: Array
+    gaussian: Array | bool
 
     def total(
         self, sums: Callable[[Array], tuple[Array, Array]], width: int
     ) -> tuple[Array, Array]:
-        return sum_in_chunks(lambda part: sums(dot(part, self.basis)), self.rows, width)
+        def of_chunk(part: Array) -> tuple[Array, Array]:
+            return sums(safe.divide(dot(part, self.basis), self.length))
+
+        return sum_in_chunks(of_chunk, self.rows, width)
 
 
 def lower_roots(
-    X: Array, F: LinearClass, gaussian: bool, solution: TraceSolution | None = None
+    X: Array, F: LinearClass, gaussian: Array | bool, solution: TraceSolution | None = None
 ) -> LowerRoots:
     """Pass `solution` if the trace of the inner ellipsoids is already solved."""
     E = inner_ellipsoids(F, X.shape[1])
@@ -82,7 +86,7 @@ def lower_roots(
     free = _null_projector(frame, E.radii == 0)
     rows, basis = solution.subspace.reduce(X), dot(frame.basis, free)
     length = second_moment(rows, column_lengths(rows), basis)[0]
-    sample = _Sample(rows, safe.divide(basis, length), gaussian)
+    sample = _Sample(rows, basis, length, gaussian)
     identity = jnp.eye(len(free), dtype=X.dtype)
 
     def inverse_root(weights: Array) -> Array:
@@ -102,7 +106,7 @@ def lower_roots(
     inscribed = jnp.zeros_like(best)
     if E.semidefinite.all():
         mean, variance = _moments(sample, inverse_root(jnp.ones_like(scale)))
-        khintchine = math.sqrt(2 / math.pi if gaussian else 1 / 2)
+        khintchine = jnp.where(gaussian, math.sqrt(2 / math.pi), math.sqrt(1 / 2))
         factor = jnp.maximum(khintchine, jax.lax.rsqrt(1 + variance / mean**2))
         best = jnp.maximum(best, safely(jnp.sqrt(mean) * factor))
         inscribed = safely(jnp.sqrt(mean))
@@ -126,9 +130,9 @@ def _null_projector(frame: Frame, equality: Array) -> Array:
     )
 
 
-def _variance(frobenius: Array, diagonal: Array, gaussian: bool, p: int) -> Array:
+def _variance(frobenius: Array, diagonal: Array, gaussian: Array | bool, p: int) -> Array:
     """Of σᵀMσ, from ‖M‖_F² and Σ M_ii². The difference cancels, so its rounding is added."""
-    spread = frobenius if gaussian else jnp.maximum(frobenius - diagonal, 0)
+    spread = jnp.maximum(frobenius - jnp.where(gaussian, 0, diagonal), 0)
     return 2 * (spread + gram_rounding(frobenius, p, p) * frobenius)
 
 

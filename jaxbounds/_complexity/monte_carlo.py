@@ -1,13 +1,15 @@
 """The Rademacher and Gaussian complexities themselves, estimated from random draws."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid
-from jaxbounds._complexity.closed_forms import closed_forms
+from jaxbounds._complexity.closed_forms import ClosedForms, closed_forms
 from jaxbounds._complexity.draws import Kind, counted_rows_first, signed_sums
 from jaxbounds._complexity.estimate import Estimate, estimate
 from jaxbounds._numerics import checks, safe
@@ -94,40 +96,61 @@ def _complexity(
     key, draws = checks.random_key(key), checks.static_count("draws", draws)
     X, F, mask = checked_sample(X, F, mask)
     delta = checks.scalar("delta", delta, checks.OPEN_UNIT).astype(X.dtype)
-    result, empty = _sample(kind, draws, key, X, F, mask, delta, *solver_options(tol, max_steps, X))
+    tol, steps = solver_options(tol, max_steps, X)
+    # The stages compile apart, so that the solver's code serves every n and both kinds of σ.
+    X, n = (X, np.asarray(len(X), X.dtype)) if mask is None else counted_rows_first(X, mask)
+    solve = _one_round if draws <= _ROUND_DRAWS else _in_rounds
+    values = solve(kind, draws, key, X, F, tol, steps)
+    sure = closed_forms(X, n, F, kind == "gaussian")
+    result, empty = _summary(kind, values, sure, X, n, F, delta, tol)
     refuse_empty(empty)
     return result
 
 
+class _Values(NamedTuple):
+    """n times each draw."""
+
+    upper: Array
+    lower: Array
+    converged: Array
+    empty: Array
+
+
+def _one_round(
+    kind: Kind, draws: int, key: Array, X: Array, F: LinearClass, tol: Array, max_steps: Array
+) -> _Values:
+    V = signed_sums(key, X, draws, kind)
+    result, empty = solve_support(F, V, tol, max_steps, on_average=True)
+    return _Values(result.upper, result.lower, result.converged, empty)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _sample(
-    kind: Kind,
-    draws: int,
-    key: Array,
-    X: Array,
-    F: LinearClass,
-    mask: Array | None,
-    delta: Array,
-    tol: Array,
-    max_steps: Array,
-) -> tuple[Estimate, Array]:
-    X, n = counted_rows_first(X, mask)
+def _in_rounds(
+    kind: Kind, draws: int, key: Array, X: Array, F: LinearClass, tol: Array, max_steps: Array
+) -> _Values:
     rounds = -(-draws // _ROUND_DRAWS)
 
-    def one_round(key: Array) -> tuple[Array, Array, Array, Array]:
-        V = signed_sums(key, X, -(-draws // rounds), kind)
-        result, empty = solve_support(F, V, tol, max_steps, on_average=True)
-        return result.upper / n, result.lower / n, result.converged, empty
+    @jax.checkpoint
+    def one_round(key: Array) -> _Values:
+        return _one_round(kind, -(-draws // rounds), key, X, F, tol, max_steps)
 
-    if rounds == 1:
-        upper, lower, converged, empty = one_round(key)
-    else:
-        results = lax.map(jax.checkpoint(one_round), jax.random.split(key, rounds))
-        upper, lower, converged, empty = (field.ravel()[:draws] for field in results)
+    values = lax.map(one_round, jax.random.split(key, rounds))
+    return jax.tree.map(lambda field: field.ravel()[:draws], values)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _summary(
+    kind: Kind,
+    values: _Values,
+    sure: ClosedForms,
+    X: Array,
+    n: Array,
+    F: LinearClass,
+    delta: Array,
+    tol: Array,
+) -> tuple[Estimate, Array]:
+    upper, lower, empty = values.upper / n, values.lower / n, values.empty.any()
     gap, size = (upper - lower).mean(), jnp.abs(upper).mean()
-    converged = converged.all() | ((gap <= tol * size) & (size < jnp.inf))
-    result = estimate(
-        upper, lower, converged, closed_forms(X, n, F, kind == "gaussian"), delta, kind
-    )
-    valid = is_valid(F) & safe.all_finite(X, delta, tol) & (n > 0) & ~empty.any()
-    return safe.nan_unless(valid, result), empty.any()
+    converged = values.converged.all() | ((gap <= tol * size) & (size < jnp.inf))
+    valid = is_valid(F) & safe.all_finite(X, delta, tol) & (n > 0) & ~empty
+    return safe.nan_unless(valid, estimate(upper, lower, converged, sure, delta, kind)), empty

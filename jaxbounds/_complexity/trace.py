@@ -1,6 +1,7 @@
 """The trace bound: the complexity of one ellipsoid A_γ = Σ γ_k A_k around the class."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,7 @@ def trace_bound(
         >>> print(f"{jb.trace_bound(X, F, 1.0):.2f} {jb.trace_bound(X, F):.2f}")
         2.50 1.69
     """
-    return _bound(*checked_with_gamma(X, F, gamma, mask))
+    return _trace(*checked_with_gamma(X, F, gamma, mask)).bound
 
 
 def trace_objective(
@@ -52,7 +53,7 @@ def trace_objective(
         >>> print(f"{jb.trace_objective([[3.0, 4.0]], jb.ball(2.0), [1.0]):.1f}")
         100.0
     """
-    return _objective(*checked_with_gamma(X, F, gamma, mask))
+    return _trace(*checked_with_gamma(X, F, gamma, mask)).objective
 
 
 def optimal_gamma(X: Numbers, F: LinearClass, *, mask: Numbers | None = None) -> Array:
@@ -64,7 +65,7 @@ def optimal_gamma(X: Numbers, F: LinearClass, *, mask: Numbers | None = None) ->
         >>> print(jb.optimal_gamma([[1.0, 2.0]], jb.ball(1.0) & jb.ball(2.0)))
         [1. 0.]
     """
-    return _optimal_gamma(*checked_sample(X, F, mask))
+    return _trace(*jax.lax.stop_gradient(checked_with_gamma(X, F, None, mask))).gamma
 
 
 def enclosing_ellipsoid(F: LinearClass, gamma: Numbers, dimension: int | None = None) -> Array:
@@ -119,32 +120,24 @@ def on_simplex(gamma: Array, count: int) -> Array:
     return jnp.atleast_1d(gamma / gamma.sum())
 
 
-def _root(
-    X: Array, F: LinearClass, gamma: Array | None, mask: Array | None
-) -> tuple[Array, Array, Array]:
+class _Trace(NamedTuple):
+    """One compiled program serves all three public functions."""
+
+    bound: Array
+    objective: Array
+    gamma: Array
+
+
+@jax.jit
+def _trace(X: Array, F: LinearClass, gamma: Array | None, mask: Array | None) -> _Trace:
     X, n = safe.counted_rows(X, mask)
     E = outer_ellipsoids(F, X.shape[1])
     gamma = None if gamma is None else on_simplex(gamma, E.count)
     root, used = trace_root(X, E, gamma)
     valid = is_valid(F) & safe.all_finite(gamma) & ~jnp.isnan(root) & (n > 0)
-    return *safe.nan_unless(valid, (root, used)), n
-
-
-@jax.jit
-def _bound(X: Array, F: LinearClass, gamma: Array | None, mask: Array | None) -> Array:
-    root, _, n = _root(X, F, gamma, mask)
-    return root / n
-
-
-@jax.jit
-def _objective(X: Array, F: LinearClass, gamma: Array | None, mask: Array | None) -> Array:
-    root = _root(X, F, gamma, mask)[0]
-    return jnp.where(root == jnp.inf, jnp.inf, jnp.where(root == jnp.inf, 0, root) ** 2)
-
-
-@jax.jit
-def _optimal_gamma(X: Array, F: LinearClass, mask: Array | None) -> Array:
-    return _root(*jax.lax.stop_gradient((X, F)), None, mask)[1]
+    root, used = safe.nan_unless(valid, (root, used))
+    objective = jnp.where(root == jnp.inf, jnp.inf, jnp.where(root == jnp.inf, 0, root) ** 2)
+    return _Trace(root / n, objective, used)
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -23,15 +23,24 @@ def divide(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
     return jnp.where(zero, otherwise, a / jnp.where(zero, 1, b))
 
 
+def usable_unit(largest: Array) -> Array:
+    """`largest` as a divisor, or 1 where it cannot be one.
+
+    XLA multiplies by a reciprocal, which is flushed to 0 near the top of the range. Squares of
+    such numbers then overflow to +∞, which is the safe side.
+    """
+    return jnp.where((largest == 0) | (largest > 1e-5 / jnp.finfo(largest.dtype).tiny), 1, largest)
+
+
 def norm(x: Array, q: float = 2.0, axis: int | None = None) -> Array:
-    """The ℓq norm of the entries, free of overflow and underflow, with gradient 0 at 0."""
+    """The ℓq norm of the entries, scaled so that squares stay in range, with gradient 0 at 0."""
     size = jnp.abs(x)
     if q == 1:
         return size.sum(axis)
     if q == math.inf:
         return size.max(axis, initial=0)
     largest = jax.lax.stop_gradient(size.max(axis, keepdims=True, initial=0))
-    unit = jnp.where((largest == 0) | (largest == jnp.inf), 1, largest)
+    unit = usable_unit(largest)
     if q == 2:
         return sqrt(jnp.square(x / unit).sum(axis)) * unit.squeeze(axis)
     total = ((size / unit) ** q).sum(axis)

@@ -14,17 +14,23 @@ _TOLERATED_ROUNDINGS = 1000
 
 
 def column_lengths(rows: Array) -> Array:
-    """The ℓ2 norm of each column. It is finite only if the column is."""
-    unit = jnp.maximum(jnp.maximum(rows.max(0), -rows.min(0)), tiny(rows))
+    """The ℓ2 norm of each column. It is NaN if the column is not finite."""
+    largest = jnp.maximum(rows.max(0), -rows.min(0))
+    unit = safe.usable_unit(largest)
     squares = sum_in_chunks(lambda part: jnp.square(part / unit).sum(0), rows, rows.shape[1])
-    return unit * jnp.sqrt(squares)
+    return safe.nan_unless(jnp.isfinite(largest), unit * jnp.sqrt(squares))
 
 
 def second_moment(rows: Array, columns: Array, *bases: Array) -> tuple[Array, Array]:
     """(‖Y‖_F, YᵀY/‖Y‖_F²) for Y = rows·bases[0]·bases[1]…, given `column_lengths(rows)`."""
-    unit = safe.norm(columns[:, None] * bases[0])
-    factors = (safe.divide(bases[0], unit), *bases[1:])
-    C = sum_in_chunks(lambda part: gram(functools.reduce(dot, factors, part)), rows, rows.shape[1])
+    first = columns[:, None] * bases[0]
+    unit = safe.norm(first)
+    factors, scale = (safe.divide(first, unit), *bases[1:]), safe.divide(1.0, columns)
+
+    def of_chunk(part: Array) -> Array:
+        return gram(functools.reduce(dot, factors, part * scale))
+
+    C = sum_in_chunks(of_chunk, rows, rows.shape[1])
     return unit * jnp.sqrt(jnp.trace(C)), safe.divide(C, jnp.trace(C))
 
 

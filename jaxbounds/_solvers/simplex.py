@@ -109,3 +109,23 @@ def minimize_trace(frame: Frame, C: Array) -> Point:
     unknown = Point(start / start.sum(), large, jnp.zeros_like(start), C * jnp.nan, zero)
     state = unknown, jnp.zeros_like(start), zero, zero, jnp.zeros((), jnp.int32)
     return lax.while_loop(unsettled, step, state)[0]
+
+
+def null_part(E: Ellipsoids, point: Point) -> Array:
+    """Where γ stops at a pole, the multiple of A_γ's null vector that evens out the active forms.
+
+    It is in the coordinates of `point.root`, for a solution scaled to f = 1.
+    """
+    if E.semidefinite.all():
+        return jnp.zeros_like(point.root[0])
+    # Near a pole the inverse has rank one, so its longest row points along the null vector.
+    part = point.root[jnp.square(point.root).sum(1).argmax()]
+    part = dot(dot(point.root, part), point.root)
+    part /= safe.norm(part)
+    forms = E.forms(dot(point.root, part)[None])[0]
+    spread = (point.gamma * forms**2).sum()
+    amount = (
+        point.gamma * forms * (1 - safe.divide(point.slopes, point.value, 1.0))
+    ).sum() / spread
+    # The forms cancel to 1 under γ. Only at a pole are they far larger than that.
+    return jnp.where(spread > 1e4, safe.sqrt(amount), 0) * part

@@ -13,7 +13,7 @@ from jaxbounds._numerics.precision import dot, eps, gram, gram_rounding, sum_rou
 from jaxbounds._solvers.frame import Frame, form_rounding, whiten
 from jaxbounds._solvers.moments import column_lengths, lengths_in_basis, second_moment
 from jaxbounds._solvers.pencil import diagonalize, outer_pencil
-from jaxbounds._solvers.simplex import definite_weights, minimize_trace
+from jaxbounds._solvers.simplex import definite_weights, minimize_trace, null_part
 from jaxbounds._solvers.subspace import Subspace, find_subspace
 
 
@@ -58,7 +58,7 @@ def solve_trace(X: Array, E: Ellipsoids, gamma: Array | None, subspace: Subspace
     only_zero = (E.is_ball & (E.radii == 0) & (found.gamma > 0)).any()
     root = jnp.where(only_zero, 0, jnp.where(bounded, root, jnp.inf))
     return TraceSolution(
-        safe.nan_unless(safe.all_finite(columns), root),
+        safe.nan_unless(~jnp.isnan(columns).any(), root),
         jnp.where(bounded, found.gamma, frame.weights),
         jnp.where(bounded & ~only_zero, found.basis, 0),
         jnp.where(bounded, found.null_vector, 0),
@@ -110,7 +110,8 @@ def _best_of_many(rows: Array, frame: Frame) -> _Optimum:
     noise = frame.noise_cost(best.gamma, best.slopes + 2 * frame.slack * best.spread)
     # The search's own value would magnify the rounding of C where A_γ is nearly singular.
     root = second_moment(rows, columns, frame.basis, best.root)[0] + length * noise
-    return _Optimum(root, best.gamma, dot(frame.basis, best.root), jnp.zeros_like(columns), columns)
+    basis = dot(frame.basis, best.root)
+    return _Optimum(root, best.gamma, basis, null_part(frame.ellipsoids, best), columns)
 
 
 def with_used_radii(E: Ellipsoids, used: Array) -> Ellipsoids:

@@ -79,12 +79,13 @@ def _solve(problem: tuple[Ellipsoids, Array]) -> tuple[Array, _Solution]:
         found = frame.definite & (lower > 0) & (lower < jnp.inf)
         bounded = frame.definite & jnp.isfinite(upper)
         beta = subspace.lift(dot(point, diagonals.basis.T), V)
-        floors = (gamma * (frame.radii > radii)).sum(1) * upper
+        # An equality's floor is rounding too, unless a missing factor has inflated it.
+        floors = 2 * (gamma * ((radii == 0) & E.is_factored)).sum(1) * upper
         return _Draws(
             jnp.where(only_zero, 0, jnp.where(bounded, upper, jnp.inf)),
             jnp.where(found, lower, 0),
             jnp.where(found[:, None], beta, 0),
-            jnp.where(bounded, 4 * rounding + jnp.where(free.any(), 0, floors), 0),
+            jnp.where(bounded, 4 * rounding + floors, 0),
             jnp.where(bounded[:, None] & ~only_zero, safe.divide(z, value[:, None]), 0),
             jnp.where(bounded[:, None], gamma * (length * value / 2)[:, None], 0),
         )

@@ -20,7 +20,9 @@ def knowledge():
 @pytest.mark.parametrize("complexity", [jb.rademacher_complexity, jb.gaussian_complexity])
 def test_intervals_cover_the_truth_and_follow_their_formula(complexity):
     signs = complexity is jb.rademacher_complexity
-    sigma = oracles.all_signs(10) if signs else np.random.default_rng(1).normal(size=(100_000, 10))
+    sigma = oracles.all_signs(10)
+    if not signs:
+        sigma = stats.qmc.MultivariateNormalQMC(np.zeros(10), rng=1).random(2**15)
     values = ORACLE.support(sigma @ X) / 10
     T, delta = 256, 0.2
     result = jax.vmap(lambda key: complexity(key, X, knowledge(), draws=T, delta=delta))(

@@ -111,3 +111,23 @@ def test_long_sums_of_equal_rows_in_float32():
     assert 1 - 2e-5 <= jb.trace_bound(X, F) / truth <= 1.001
     at_half = oracle.objective(rows, [0.5, 0.5]) * 100_000
     assert 1 - 4e-5 <= jb.trace_objective(X, F, 0.5) / at_half <= 1.001
+
+
+def test_an_entry_at_the_top_of_the_range_never_counts_as_zero():
+    for entry in (1e30, 1e34, 1e38):
+        X = np.float32([[entry, 0], [0, 1]])
+        for F in (jb.ball(1e-10), jb.ball(1e-10) & jb.energy([[0.0, 1.0]], 1.0)):
+            assert not jb.trace_bound(X, F) < entry * 1e-10 / 2 * (1 - 1e-6)
+
+
+def test_a_small_row_of_an_equality_is_no_rounding():
+    x, F = np.float32([[1, -1]]), jb.ball(1.0) & jb.energy([[1, 1], [1e-7, -1e-7]], 0.0)
+    assert jb.lower_bound(x, F) == 0 and jb.support(F, x[0]).lower == 0
+
+
+def test_an_operator_on_rows_with_a_large_offset():
+    rng = np.random.default_rng(62)
+    U, mixing = np.float32(2e4 + rng.normal(size=(6, 2))), rng.dirichlet(np.ones(6), 6)
+    operator = np.float32(np.eye(6) - mixing)
+    truth = BallAndFactor(1e3, operator.astype(float) @ U, 1.0).root(np.eye(2)) / 2
+    assert 1 - 1e-6 <= jb.trace_bound(np.eye(2), jb.smoothness(U, 1.0, operator)) / truth <= 1.0001

@@ -102,6 +102,12 @@ def test_the_search_stops_at_a_pole_that_the_sample_does_not_see(x64):
     assert jb.trace_bound(x, F, jb.optimal_gamma(x, F)) == pytest.approx(value)
 
 
+def test_gradient_at_a_pole_among_more_than_two(x64):
+    F = jb.ball(1.0) & jb.quadratic(np.diag([4.0, -4.0])) & jb.ball(10.0)
+    slopes = jax.grad(lambda c: jb.trace_bound([[1.0, 0.0]], F.with_constants(c)))(F.constants)
+    np.testing.assert_allclose(slopes, np.array([1 / 2, 1 / 16, 0]) / np.sqrt(5 / 8), atol=1e-4)
+
+
 def test_constants_of_zero():
     X, U = data(0)
     assert jb.trace_bound(X, jb.ball(0.0) & jb.energy(U, 1.0)) == 0
