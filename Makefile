@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench device docs
 
 demo: $(VENV)/.has-core
 	$(BIN)/jaxbounds demo
@@ -17,6 +17,11 @@ lint: $(VENV)/.has-test
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# An accelerator's JAX is installed by hand, so this uses the Python on the path.
+device:
+	$(PYTHON) -m pytest -q tests/complexity/test_soundness.py
+	$(PYTHON) -m benchmarks device $(ARGS)
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict

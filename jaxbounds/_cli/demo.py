@@ -1,0 +1,139 @@
+"""`jaxbounds demo`: a tour on scikit-learn's bundled data."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from sklearn import datasets
+
+import jaxbounds as jb
+
+LABELLED, UNLABELED, FEATURES = 200, 150, 30
+DRAWS, SUBSAMPLES, SUBSAMPLE_ROWS = 512, 1000, 100
+RADIUS, MULTIPLE, NEIGHBOURS = 3.0, 0.3, 5
+
+
+class Data(NamedTuple):
+    """Labelled rows X, other rows U, and for U a score that stands for an expert's ranking."""
+
+    name: str
+    X: np.ndarray
+    U: np.ndarray
+    scores: np.ndarray
+
+
+def load(name: str, bunch: Any) -> Data:
+    """Scales and directions come from U alone, since the class must not depend on X."""
+    order = np.random.default_rng(0).permutation(len(bunch.data))
+    rows, target = bunch.data[order], bunch.target[order]
+    X, U = rows[:LABELLED], rows[-UNLABELED:]
+    # Pixels share a unit already, and some never vary.
+    centre, spread = U.mean(0), 1.0 if name == "digits" else U.std(0)
+    # One width for both data sets lets them share the compiled code.
+    axes = np.linalg.svd((U - centre) / spread, full_matrices=False)[2][:FEATURES].T
+    X, U = ((part - centre) / spread @ axes for part in (X, U))
+    length = np.sqrt(np.square(U).sum(1).mean())
+    X, U = (X / length).astype(np.float32), (U / length).astype(np.float32)
+    return Data(name, X, U, U @ np.linalg.lstsq(U, target[-UNLABELED:])[0])
+
+
+def quadratic_classes(data: Data) -> dict[str, jb.LinearClass]:
+    """Each is a weighted sum over one list of edges, so that all share their compiled code.
+
+    The last node is a row of zeros: an edge to it charges the prediction itself.
+    """
+    U, rows = np.pad(data.U, ((0, 1), (0, 0))), np.arange(UNLABELED)
+    order = np.argsort(data.scores)
+    graphs = {
+        "ball alone": (np.zeros((0, 2), int), []),
+        "+ energy": (np.column_stack([rows, np.full_like(rows, UNLABELED)]), np.ones(len(rows))),
+        "+ smoothness": (np.column_stack([order[:-1], order[1:]]), np.ones(len(rows) - 1)),
+        "+ graph smoothness": jb.knn_graph(data.U, k=NEIGHBOURS),
+    }
+    classes = {}
+    for name, (edges, weights) in graphs.items():
+        missing = NEIGHBOURS * UNLABELED - len(edges)
+        edges, weights = np.pad(edges, ((0, missing), (0, 0))), np.pad(weights, (0, missing))
+        knowledge = jb.graph_smoothness(U, edges, MULTIPLE, weights)
+        classes[name] = jb.relative(jb.ball(RADIUS) & knowledge)
+    return classes
+
+
+def linear_classes(data: Data) -> dict[str, jb.LinearClass]:
+    """Rows of zeros switch the other kind off, again to share the compiled code."""
+    order = np.argsort(data.scores)
+    ranked = np.column_stack([order[:50], order[-50:]])
+
+    def both(ranks: np.ndarray, sparse: np.ndarray) -> jb.LinearClass:
+        knowledge = jb.poset(ranks, ranked, MULTIPLE) & jb.sparse_labels(sparse, MULTIPLE)
+        return jb.relative(jb.ball(RADIUS) & knowledge)
+
+    return {"+ poset": both(data.U, 0 * data.U), "+ sparse labels": both(0 * data.U, data.U)}
+
+
+def interval(estimate: jb.Estimate) -> str:
+    return f"{estimate.mean:.4f} [{estimate.lower:.4f}, {estimate.upper:.4f}]"
+
+
+def print_table(every: list[Data]) -> None:
+    print(
+        f"{LABELLED} labelled and {UNLABELED} unlabeled rows, {FEATURES} principal components, "
+        f"radius {RADIUS:g}, knowledge at {MULTIPLE:g} of its mean on the sphere.\n"
+        f"Monte Carlo: {DRAWS} draws, with 95% intervals.\n"
+    )
+    layout = "{:<22}{:>7}{:>9}{:>27}{:>27}{:>9}"
+    print(layout.format("", "best γ", "lower", "Rademacher", "Gaussian", "trace"))
+    for data in every:
+        print(data.name, flush=True)
+        classes = quadratic_classes(data) | linear_classes(data)
+        for name, F in classes.items():
+            print(layout.format(f"  {name}", *figures(data.X, F)), flush=True)
+
+
+def figures(X: np.ndarray, F: jb.LinearClass) -> tuple[str, ...]:
+    key = jax.random.key(0)
+    return (
+        f"{jb.optimal_gamma(X, F)[0]:.3f}",
+        f"{jb.lower_bound(X, F):.4f}",
+        interval(jb.rademacher_complexity(key, X, F, draws=DRAWS)),
+        interval(jb.gaussian_complexity(key, X, F, draws=DRAWS)),
+        f"{jb.trace_bound(X, F):.4f}",
+    )
+
+
+def print_descent(X: np.ndarray, F: jb.LinearClass) -> None:
+    descent = jb.descend_gamma(
+        lambda gamma: jb.trace_bound(X, F, gamma), [0.99, 0.01], optimizer=optax.adam(0.2)
+    )
+    path = " → ".join(f"{gamma:.3f}" for gamma in np.asarray(descent.path)[[0, 10, 20, 50, -1], 0])
+    print(f"\nAdam on γ, digits with smoothness: {path}")
+    print(f"optimal_gamma: {jb.optimal_gamma(X, F)[0]:.3f}")
+
+
+def print_batch(X: np.ndarray, F: jb.LinearClass) -> None:
+    picks = np.random.default_rng(0).random((SUBSAMPLES, len(X))).argsort(1)[:, :SUBSAMPLE_ROWS]
+    Xs = jax.device_put(X[picks])
+    bounds = jax.jit(jax.vmap(jb.trace_bound, in_axes=(0, None)))
+    bounds(Xs, F).block_until_ready()
+    start = time.perf_counter()
+    values = np.asarray(bounds(Xs, F))
+    rate = SUBSAMPLES / (time.perf_counter() - start)
+    print(
+        f"\n{SUBSAMPLES:,} subsamples of {SUBSAMPLE_ROWS} rows in one vmap on "
+        f"{jax.devices()[0].device_kind}: trace bound {values.mean():.4f} ± {values.std():.4f}, "
+        f"{rate:,.0f} data sets per second"
+    )
+
+
+def run() -> None:
+    digits = load("digits", datasets.load_digits())
+    with ThreadPoolExecutor(1) as background:
+        # The general solver compiles longest, so it starts first.
+        background.submit(figures, digits.X, linear_classes(digits)["+ poset"])
+        print_table([digits, load("breast cancer", datasets.load_breast_cancer())])
+    F = quadratic_classes(digits)["+ smoothness"]
+    print_descent(digits.X, F)
+    print_batch(digits.X, F)

@@ -1,0 +1,44 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxbounds
+
+PACKAGE = Path(jaxbounds.__file__).parent
+LOWEST_FIRST = ["_numerics", "_classes", "_solvers", "_complexity", "_risk", "_training", "_sweep"]
+LEVELS = {name: level for level, name in enumerate([*LOWEST_FIRST, "_study"])}
+LEVELS |= dict.fromkeys(["_cli", "sklearn", "plot", "__init__", "__main__"], len(LEVELS))
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            modules = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
+            for package, layer, *_ in (f"{module}.__init__".split(".") for module in modules):
+                if package == "jaxbounds":
+                    yield layer
+
+
+def test_imports_point_down():
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for layer in imported_layers(path):
+            assert LEVELS[layer] <= LEVELS[own], f"{path} imports {layer}"
+            assert own != "_sweep" or layer in ("_sweep", "_numerics"), "a sweep knows no bound"
+
+
+def test_importing_leaves_the_process_alone():
+    code = """
+import os, sys, jax
+from jax._src import xla_bridge
+settings, variables = dict(jax.config.values), dict(os.environ)
+import jaxbounds
+assert settings == {name: jax.config.values[name] for name in settings}
+assert variables == dict(os.environ)
+assert not xla_bridge.backends_are_initialized()
+assert not {"sklearn", "pandas", "matplotlib", "cvxpy"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=PACKAGE.parent)
