@@ -1,5 +1,7 @@
 """Generalization bounds for linear models with side knowledge, in JAX."""
 
+import importlib
+
 from jaxbounds._classes.graph import knn_graph
 from jaxbounds._classes.knowledge import (
     bounded_labels,
@@ -161,3 +163,10 @@ __all__ = [
     "transformed_complexity",
     "vc_bound",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # These two load heavy or optional libraries, so they wait until they are used.
+    if name in ("plot", "sklearn"):
+        return importlib.import_module(f"jaxbounds.{name}")
+    raise AttributeError(f"module 'jaxbounds' has no attribute {name!r}")

@@ -5,10 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbounds._numerics import checks, safe
-from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
+from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.precision import same_floats
-
-UPPER_BOUND = Range(lambda x: x >= 0, "at least 0, or +∞")
 
 
 def transformed_complexity(
@@ -29,7 +27,9 @@ def transformed_complexity(
         >>> print(jb.transformed_complexity(0.25, shift=7.0, scale=-1.0, lipschitz=2.0))
         0.5
     """
-    complexity = checks.within("complexity", checks.floats("complexity", complexity), UPPER_BOUND)
+    complexity = checks.within(
+        "complexity", checks.floats("complexity", complexity), checks.UPPER_BOUND
+    )
     shift, scale = checks.finite("shift", shift, (0, 1)), checks.scalar("scale", scale)
     lipschitz = checks.scalar("lipschitz", lipschitz, NOT_NEGATIVE)
     return _transformed(*same_floats((complexity, shift, scale, lipschitz)))

@@ -20,7 +20,6 @@ from jaxbounds._solvers.trace import solve_trace, trace_root
 # The largest E max|g_i| / ln n over n ≥ 2, reached at n = 2: 1.6279.
 _GAUSSIAN_CONSTANT = 2 / math.sqrt(math.pi) / math.log(2)
 _AT_LEAST_ONE = checks.Range(lambda n: (n >= 1) & (n < math.inf), "at least 1")
-_COMPLEXITY = checks.Range(lambda value: value >= 0, "at least 0")
 
 
 def paper_lower_bound(X: Numbers, F: LinearClass, *, mask: Numbers | None = None) -> Array:
@@ -106,7 +105,7 @@ def rademacher_from_gaussian(gaussian: Numbers, n: Numbers) -> tuple[Array, Arra
 
 
 def _checked(name: str, complexity: Numbers, n: Numbers) -> tuple[Array, Array]:
-    complexity = same_floats(checks.scalar(name, complexity, _COMPLEXITY))
+    complexity = same_floats(checks.scalar(name, complexity, checks.UPPER_BOUND))
     return complexity, checks.scalar("n", n, _AT_LEAST_ONE).astype(complexity.dtype)
 
 

@@ -7,12 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbounds._complexity.calculus import UPPER_BOUND
 from jaxbounds._numerics import checks, safe
-from jaxbounds._numerics.checks import NOT_NEGATIVE, OPEN_UNIT, Numbers, Range
+from jaxbounds._numerics.checks import NOT_NEGATIVE, OPEN_UNIT, Numbers
 from jaxbounds._numerics.precision import same_floats
-
-COUNT = Range(lambda x: (x >= 1) & (x < math.inf) & (x.round() == x), "a whole number, at least 1")
 
 
 class Interval(NamedTuple):
@@ -34,7 +31,7 @@ def expected_complexity_bound(radius: Numbers, *, data_radius: Numbers, n: Numbe
     """
     radius = checks.scalar("radius", radius, NOT_NEGATIVE)
     data_radius = checks.scalar("data_radius", data_radius, NOT_NEGATIVE)
-    return _bound(*same_floats((radius, data_radius, checks.scalar("n", n, COUNT))))
+    return _bound(*same_floats((radius, data_radius, checks.scalar("n", n, checks.SIZE))))
 
 
 @jax.jit
@@ -64,13 +61,13 @@ def expected_complexity_interval(
         0.123 0.277
     """
     lower = checks.within("lower", checks.floats("lower", lower, (0, 1)), checks.FINITE)
-    upper = checks.within("upper", checks.floats("upper", upper, (0, 1)), UPPER_BOUND)
+    upper = checks.within("upper", checks.floats("upper", upper, (0, 1)), checks.UPPER_BOUND)
     if lower.shape != upper.shape or lower.size == 0:
         raise ValueError(
             "lower and upper need one entry for each sample, "
             f"got shapes {lower.shape} and {upper.shape}."
         )
-    n, delta = checks.scalar("n", n, COUNT), checks.scalar("delta", delta, OPEN_UNIT)
+    n, delta = checks.scalar("n", n, checks.SIZE), checks.scalar("delta", delta, OPEN_UNIT)
     value_bound = checks.scalar("value_bound", value_bound, NOT_NEGATIVE)
     lower, upper, n, value_bound, delta = same_floats((lower, upper, n, value_bound, delta))
     if not checks.is_traced((lower, upper, value_bound)):

@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxbounds._complexity.closed_forms import ClosedForms
 from jaxbounds._complexity.draws import counted_rows_first, signed_sums
 from jaxbounds._complexity.estimate import Estimate, estimate
-from jaxbounds._complexity.expected import COUNT
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.precision import same_floats
@@ -29,7 +28,7 @@ def finite_class_lemma(*, size: Numbers, n: Numbers, value_bound: Numbers = 1.0)
         >>> print(f"{jb.finite_class_lemma(size=100, n=1000):.3f}")
         0.096
     """
-    size, n = checks.scalar("size", size, COUNT), checks.scalar("n", n, COUNT)
+    size, n = checks.scalar("size", size, checks.SIZE), checks.scalar("n", n, checks.SIZE)
     return _lemma(*same_floats((size, n, checks.scalar("value_bound", value_bound, NOT_NEGATIVE))))
 
 

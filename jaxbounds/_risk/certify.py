@@ -14,7 +14,7 @@ from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import checked_with_gamma, trace_bound
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.precision import dot, gram, same_floats
+from jaxbounds._numerics.precision import dot, eps, gram, same_floats
 from jaxbounds._risk import inputs, labels, membership, tuning
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate
 from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss
@@ -130,6 +130,7 @@ class _Plan(NamedTuple):
     factor: Array
     payment: Array
     empirical: Array
+    rounding: Array  # Of `empirical`.
     n: Array
     valid: Array
 
@@ -157,16 +158,20 @@ def _plan(
     model, unit = (beta / widening, loss.margin) if isinstance(loss, Ramp) else (beta, 1.0)
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
     empirical = jnp.sum(loss(dot(X, model), y), where=mask) / n
+    # Columns with a large offset cancel in Xβ, and equal rows all round the same way.
+    terms = jnp.sum(dot(jnp.abs(X), jnp.abs(model).reshape(len(model), -1)).max(1)) / n
+    rounding = lax.stop_gradient(beta.ndim * loss.lipschitz * eps(X) * terms)
 
     factor, payment = 1.0, jnp.zeros_like(n)
     if tuned:
         used = tuple(sampled or has_weight(term) for term in F.terms)
         F, factor, payment = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
     if sampled:
-        F = membership.with_linear_terms_holding(F, beta / widening)
+        F, inside = membership.with_linear_terms_widened(F, beta / widening)
+        valid &= inside
     # With J labels: √2 for the lead over the others, √2 for vector contraction, √J for the columns.
     factor *= widening * (2 * math.sqrt(beta.shape[1]) if beta.ndim == 2 else 1)
-    return _Plan(F, factor, payment, empirical, n, valid)
+    return _Plan(F, factor, payment, empirical, rounding, n, valid)
 
 
 @jax.jit
@@ -189,8 +194,11 @@ def _finish(
     plan: _Plan, complexity: Array, error: Array | None, loss: Loss, delta: Array
 ) -> tuple[tuple[Array, Array, Array, Array], Array, Array]:
     complexity, surprise = _times(plan.factor, complexity), plan.payment - jnp.log(delta)
-    parts = risk_parts(plan.empirical, complexity, error, plan.n, loss, surprise)
-    return safe.nan_unless(plan.valid & ~jnp.isnan(parts[0]), parts), delta, loss.ceiling
+    risk, empirical, size, confidence = risk_parts(
+        plan.empirical, complexity, error, plan.n, loss, surprise
+    )
+    parts = risk + plan.rounding, empirical, size, confidence
+    return safe.nan_unless(plan.valid & ~jnp.isnan(risk), parts), delta, loss.ceiling
 
 
 def _times(factor: Array, size: Array) -> Array:

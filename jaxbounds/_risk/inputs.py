@@ -1,6 +1,5 @@
 """The checks that all risk bounds share."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxbounds._numerics import checks
-from jaxbounds._numerics.checks import Numbers, Range
-
-_COUNT = Range(lambda x: (x >= 0) & (x < math.inf) & (x.round() == x), "a whole number from 0")
-_SIZE = Range(lambda x: _COUNT.holds(x) & (x > 0), "a whole number from 1")
+from jaxbounds._numerics.checks import Numbers
 
 
 def failure_probability(delta: Numbers) -> Array:
@@ -19,11 +15,11 @@ def failure_probability(delta: Numbers) -> Array:
 
 
 def sample_size(n: Numbers, name: str = "n") -> Array:
-    return checks.scalar(name, n, _SIZE)
+    return checks.scalar(name, n, checks.SIZE)
 
 
 def count(name: str, value: Numbers) -> Array:
-    return checks.scalar(name, value, _COUNT, "Pass a count, not a rate.")
+    return checks.scalar(name, value, checks.COUNT, "Pass a count, not a rate.")
 
 
 def require(holds: Callable[..., Any], message: str, *values: Array) -> None:

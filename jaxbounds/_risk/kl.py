@@ -8,11 +8,9 @@ from jax import Array
 
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.bisection import first_float
-from jaxbounds._numerics.checks import Numbers, Range
+from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.precision import eps, same_floats, tiny
 from jaxbounds._risk.certificate import rate
-
-_BUDGET = Range(lambda x: x >= 0, "at least 0")
 
 
 def kl_inverse(q: Numbers, budget: Numbers) -> Array:
@@ -25,7 +23,7 @@ def kl_inverse(q: Numbers, budget: Numbers) -> Array:
         0.2201 1.0
     """
     q = checks.within("q", checks.floats("q", q), checks.PROBABILITY)
-    budget = checks.within("budget", checks.floats("budget", budget), _BUDGET)
+    budget = checks.within("budget", checks.floats("budget", budget), checks.UPPER_BOUND)
     return upper_mean(*same_floats((q, budget)))
 
 

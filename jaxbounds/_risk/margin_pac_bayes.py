@@ -12,8 +12,7 @@ from jaxbounds._numerics.checks import NOT_NEGATIVE, POSITIVE, Numbers
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import Certificate, rate
-from jaxbounds._risk.labels import SIGNS
-from jaxbounds._risk.pac_bayes import pac_bayes
+from jaxbounds._risk.pac_bayes import checked_posterior, pac_bayes
 
 _FIXED_MARGIN = "the margin was chosen without these rows"
 # Small enough that 1 + _LEVER² is 1 in float64.
@@ -58,13 +57,7 @@ def margin_pac_bayes(
         0.067
         0.035
     """
-    X, mask = checks.sample(X, mask)
-    p = X.shape[1]
-    y, beta = SIGNS.checked(y, len(X), mask), inputs.coefficients("beta", beta, p)
-    if prior_mean is not None:
-        prior_mean = inputs.coefficients("prior_mean", prior_mean, p)
-    if catoni is not None:
-        catoni = checks.scalar("catoni", catoni, POSITIVE)
+    X, y, beta, prior_mean, catoni, mask = checked_posterior(X, y, beta, prior_mean, catoni, mask)
     variance = checks.scalar("variance", variance, POSITIVE)
     margin, delta = checks.scalar("margin", margin, NOT_NEGATIVE), inputs.failure_probability(delta)
     arrays = same_floats((X, y, beta, variance, margin, prior_mean, catoni, delta, mask))

@@ -1,5 +1,6 @@
 """Whether β lies in its class up to rounding, and by how much the class must grow to hold it."""
 
+import dataclasses
 from collections.abc import Iterable
 
 import jax
@@ -7,20 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbounds._classes.constraints import Constraint, Norm
-from jaxbounds._classes.ellipsoids import has_weight
-from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.constraints import Cones, Constraint, Halfspaces, Norm
+from jaxbounds._classes.ellipsoids import has_weight, outer_ellipsoids
+from jaxbounds._classes.linear_class import LinearClass, is_round_ball
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.precision import eps
+from jaxbounds._solvers.trace import trace_root
 
 # Relative, and the same in float64, where a model that was trained in float32 may be certified.
 TOLERANCE = 1e-5
 
 
+def _linear_scale(term: Constraint, beta: Array) -> Array:
+    """What the rounding of a half-space or cone is relative to. It is at most size·‖β‖."""
+    term, size = jax.tree.map(jnp.abs, term), jnp.abs(beta)
+    if isinstance(term, Cones):
+        rows, uncancelled = term.slopes, dataclasses.replace(term, slopes=-term.slopes)
+    else:
+        assert isinstance(term, Halfspaces)
+        rows, uncancelled = term.matrix, term
+    # A solver leaves about −1e-9 under a sign. The least entry allows that, and lets no large
+    # column excuse a violation in the others.
+    least = jnp.where(rows > 0, rows, rows.max(1, keepdims=True)).min(1)
+    return (uncancelled.left_side(size) + least * safe.norm(beta)) / 2
+
+
 def _holds(term: Constraint, beta: Array) -> Array:
     left, constant = term.left_side(beta), term.constant
     if not has_weight(term):
-        rounding = TOLERANCE * term.size(len(beta)) * safe.norm(beta)
+        rounding = TOLERANCE * _linear_scale(term, beta)
     else:
         # Entry by entry: one large column must not excuse a violation in the others.
         uncancelled = jax.tree.map(jnp.abs, term).left_side(jnp.abs(beta))
@@ -63,12 +79,25 @@ def least_multiple(terms: Iterable[Constraint], beta: Array) -> Array:
     return jnp.stack(multiples).max()
 
 
-def with_linear_terms_holding(F: LinearClass, beta: Array) -> LinearClass:
-    """F with each half-space and cone moved out to β, if it is not there yet."""
+def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
+    """F with its half-spaces and cones moved out by all that `holds` tolerates, and if β is inside.
 
-    def moved(term: Constraint) -> Constraint:
-        left = jax.lax.stop_gradient(term.left_side(beta))
-        left = left if term.constant.ndim else left.max()
-        return term.with_constant(jnp.where(left > term.constant, left, term.constant))
-
-    return LinearClass(tuple(term if has_weight(term) else moved(term) for term in F.terms))
+    The amount is the same for every β. Moving them to β would fit the class to the labels.
+    """
+    if all(map(has_weight, F.terms)):
+        return F, jnp.asarray(True)
+    p = len(beta)
+    if radii := [term.constant for term in F.terms if is_round_ball(term)]:
+        reach = jnp.stack(radii).min()
+    else:
+        reach = trace_root(jnp.eye(p, dtype=beta.dtype), outer_ellipsoids(F, p), None)[0]
+    # Without a bound on ‖β‖ the certificate is +∞ anyway.
+    bounded = reach != jnp.inf
+    reach, terms, inside = jnp.where(bounded, reach, 0), list(F.terms), jnp.asarray(True)
+    for k, term in enumerate(F.terms):
+        if not has_weight(term):
+            size = jnp.abs(jnp.where(term.constant == jnp.inf, 0, term.constant))
+            constant = term.constant + TOLERANCE * (2 * size + term.size(p) * reach)
+            terms[k] = term.with_constant(constant)
+            inside &= (term.left_side(beta) <= constant).all()
+    return LinearClass(tuple(terms)), inside | ~bounded

@@ -70,18 +70,26 @@ def pac_bayes(
         >>> print(f"{jb.pac_bayes(X, y, [3.0]).risk:.3f}")
         0.059
     """
-    X, mask = checks.sample(X, mask)
+    X, y, beta, prior_mean, catoni, mask = checked_posterior(X, y, beta, prior_mean, catoni, mask)
     p = X.shape[1]
-    y, beta = SIGNS.checked(y, len(X), mask), inputs.coefficients("beta", beta, p)
-    if prior_mean is not None:
-        prior_mean = inputs.coefficients("prior_mean", prior_mean, p)
-    if catoni is not None:
-        catoni = checks.scalar("catoni", catoni, POSITIVE)
     U = None if iid_unlabeled is None else _checked_unlabeled(iid_unlabeled, p, randomized)
     matrix, inverse = _checked_covariance(covariance, gamma, p)
     scale, delta = checks.scalar("scale", scale, POSITIVE), inputs.failure_probability(delta)
     arrays = same_floats((X, y, beta, prior_mean, matrix, scale, catoni, U, delta, mask))
     return _pac_bayes(*arrays, inverse=inverse, randomized=bool(randomized))
+
+
+def checked_posterior(
+    X: Numbers, y: Numbers, beta: Numbers, prior_mean: Numbers, catoni: Numbers, mask: Numbers
+) -> tuple[Array, Array, Array, Array | None, Array | None, Array | None]:
+    """The arguments that every PAC-Bayes bound takes. The last three may be None."""
+    X, mask = checks.sample(X, mask)
+    y, beta = SIGNS.checked(y, len(X), mask), inputs.coefficients("beta", beta, X.shape[1])
+    if prior_mean is not None:
+        prior_mean = inputs.coefficients("prior_mean", prior_mean, X.shape[1])
+    if catoni is not None:
+        catoni = checks.scalar("catoni", catoni, POSITIVE)
+    return X, y, beta, prior_mean, catoni, mask
 
 
 def _checked_unlabeled(rows: Numbers, p: int, randomized: bool) -> Array:

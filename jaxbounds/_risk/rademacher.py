@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbounds._numerics import checks, safe
-from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
+from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, round_up
@@ -15,8 +15,6 @@ from jaxbounds._risk.losses import Loss, checked_loss, is_valid_loss
 
 FIXED_CLASS = "the class and the loss, with their constants, were chosen without these rows"
 FIXED_KEY = "the key and the number of draws were not chosen by the result"
-
-_SIZE_OF_CLASS = Range(lambda x: x >= 0, "at least 0")
 
 
 def risk_bound(
@@ -55,11 +53,11 @@ def risk_bound(
     empirical, n = checks.scalar("empirical", empirical, NOT_NEGATIVE), inputs.sample_size(n)
     noise = None
     if draws is None:
-        complexity = checks.scalar("complexity", complexity, _SIZE_OF_CLASS)
+        complexity = checks.scalar("complexity", complexity, checks.UPPER_BOUND)
     else:
         complexity = checks.scalar("complexity", complexity, checks.NOT_NAN)
         noise = (
-            checks.scalar("mgf_bound", mgf_bound, _SIZE_OF_CLASS),
+            checks.scalar("mgf_bound", mgf_bound, checks.UPPER_BOUND),
             inputs.sample_size(draws, "draws"),
         )
     delta = inputs.failure_probability(delta)

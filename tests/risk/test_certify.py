@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxbounds as jb
+from jaxbounds._risk import membership
 from jaxbounds._risk import tuning
 from tests.risk import oracles
 from tests.risk.oracles import assert_just_above, form_a, grid_point, mean_ramp
@@ -126,9 +127,34 @@ def test_a_beta_on_the_boundary_widens_the_class(x64):
 
 
 def test_a_large_column_does_not_excuse_a_violation_in_a_small_one():
-    for F in (jb.energy(np.diag([1e7, 1, 1]), 1.0), jb.ellipsoid(np.diag([1e9, 1, 1]), 0.0)):
+    for F in (
+        jb.energy(np.diag([1e7, 1, 1]), 1.0),
+        jb.ellipsoid(np.diag([1e9, 1, 1]), 0.0),
+        jb.halfspaces([[1e6, 1, 0]], 0.0),
+        jb.robust_labels([[1e6, 1, 0]], 0.0, 0.0),
+    ):
         with pytest.raises(ValueError, match="outside the class"):
             jb.certify(X, Y, [0, 1.01, 0], F)
+
+
+def test_half_spaces_are_widened_alike_for_every_beta(x64):
+    F = jb.ball(2.0) & jb.halfspaces([[1.0, 0, 0], [1e6, -1e6, 1]], 0.0)
+    (first, holds_first), (second, holds_second) = (
+        membership.with_linear_terms_widened(F, beta)
+        for beta in np.array([[1e-9, 1, 0], [-1, -1, 1]])
+    )
+    assert holds_first and holds_second and membership.holds(F, np.array([1e-9, 1, 0])).all()
+    assert_allclose(first.terms[1].constant, second.terms[1].constant, 0)
+
+
+def test_cancelling_predictions_do_not_lower_the_risk():
+    rows, signs = np.float32([[2019, 1], [2020, 1]]), np.array([-1, 1])
+    F, n = jb.energy(rows, 2.0), 100_000
+    for slope in np.linspace(1.7, 1.99, 12):
+        beta = np.float32([slope, -2019.5 * slope])
+        ours = jb.certify(np.tile(rows, (n // 2, 1)), np.tile(signs, n // 2), beta, F, tuned=False)
+        exact = np.clip(1 - signs * (rows.astype(float) @ beta), 0, 1).mean()
+        assert ours.risk >= exact + ours.complexity + ours.confidence
 
 
 def test_masked_rows_do_not_count():

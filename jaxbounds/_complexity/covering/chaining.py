@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass, checked_sample
-from jaxbounds._complexity.calculus import UPPER_BOUND
 from jaxbounds._complexity.covering.best import Sizes, log_covering_number, measure
 from jaxbounds._complexity.covering.image import nan_unless_valid
 from jaxbounds._numerics import checks, safe
@@ -63,7 +62,7 @@ def chaining_bound(
             f"covering must return one value for each of the {len(levels)} radii, "
             f"got shape {log_sizes.shape}."
         )
-    log_sizes = checks.within("covering's result", log_sizes, UPPER_BOUND)
+    log_sizes = checks.within("covering's result", log_sizes, checks.UPPER_BOUND)
     return _best_chain(outer, levels, log_sizes, sizes.design.n)
 
 
