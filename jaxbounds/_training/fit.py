@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid
-from jaxbounds._numerics import linalg, safe
+from jaxbounds._numerics import safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.precision import dot, same_floats
+from jaxbounds._numerics.compress import compressed
+from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk.labels import REALS, SIGNS
 from jaxbounds._solvers.conic.losses import Loss, Maxima, Squares
 from jaxbounds._solvers.conic.minimize import minimize
@@ -101,9 +102,6 @@ def _terms(loss: LossName, X: Array, y: Array, n: Array) -> tuple[Loss, Array | 
     scale = jnp.where(scale > 0, scale, 1)
     if loss == "absolute":
         return Maxima(matrix=X / scale, target=y / scale, slope=-1.0), scale
-    rows = jnp.column_stack([X, y]) / (scale * jnp.sqrt(n))
-    if len(rows) > rows.shape[1]:
-        # A rotation leaves p + 1 rows, however many there were.
-        rows = dot(linalg.qr(rows)[0].T, rows)
+    rows = compressed(jnp.column_stack([X, y]) / (scale * jnp.sqrt(n)))
     rows *= math.sqrt(len(rows))
     return Squares(matrix=rows[:, :-1], target=rows[:, -1]), scale**2 * n / len(rows)

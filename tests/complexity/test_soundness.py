@@ -131,3 +131,16 @@ def test_an_operator_on_rows_with_a_large_offset():
     operator = np.float32(np.eye(6) - mixing)
     truth = BallAndFactor(1e3, operator.astype(float) @ U, 1.0).root(np.eye(2)) / 2
     assert 1 - 1e-6 <= jb.trace_bound(np.eye(2), jb.smoothness(U, 1.0, operator)) / truth <= 1.0001
+
+
+@pytest.mark.parametrize("size", [0.1, 0.3, 0.7, 1.1])
+def test_the_general_solver_on_a_tall_factor_of_deficient_rank(size):
+    group = np.random.default_rng(0).integers(2, size=100_000)
+    U = np.float32(size * np.column_stack([group, 1 - group, np.ones_like(group)]))
+    V, idle = np.float32([[1, 1, -1], [1, 1, 2]]), jb.halfspaces([[0.0, 0.0, 1.0]], 100.0)
+    for c in (0.0, 1e3 * size**2):
+        result = jb.support(jb.ball(1.0) & jb.energy(U, c) & idle, V, tol=1e-6)
+        truth = BallAndFactor(1.0, U, np.float32(c)).support(V)
+        assert (result.lower <= truth * (1 + 1e-5) + 1e-6).all()
+        assert (truth * (1 - 1e-5) - 1e-12 <= result.upper).all()
+        assert (result.upper <= truth + 1e-2).all()

@@ -6,8 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxbounds as jb
-from jaxbounds._risk import membership
-from jaxbounds._risk import tuning
+from jaxbounds._risk import membership, tuning
 from tests.risk import oracles
 from tests.risk.oracles import assert_just_above, form_a, grid_point, mean_ramp
 

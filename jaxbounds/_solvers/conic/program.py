@@ -10,7 +10,8 @@ from jax import Array, lax
 from jaxbounds._classes.constraints import Cones, Halfspaces, Norm, Quadratic
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import linalg, safe
-from jaxbounds._numerics.precision import dot, eps
+from jaxbounds._numerics.compress import compressed
+from jaxbounds._numerics.precision import eps
 from jaxbounds._solvers.conic.block import Bound
 from jaxbounds._solvers.conic.power import Power
 from jaxbounds._solvers.conic.rounds import Rounds
@@ -122,9 +123,7 @@ def _pieces(F: LinearClass, p: int) -> list[_Piece]:
         return jnp.pad(matrix, ((0, 0), (0, n - p)))
 
     def with_head(matrix: Array) -> Array:
-        if len(matrix) > p:
-            matrix = dot(linalg.qr(matrix)[0].T, matrix)
-        return jnp.pad(matrix, ((1, 0), (0, n - p)))
+        return jnp.pad(compressed(matrix), ((1, 0), (0, n - p)))
 
     pieces = []
     for term in F.terms:

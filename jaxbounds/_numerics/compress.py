@@ -1,0 +1,39 @@
+"""A short matrix R with ‖Rx‖₂ = ‖Mx‖₂ for every x, to a few roundings however tall M is."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbounds._numerics import linalg
+from jaxbounds._numerics.precision import dot, gram
+
+# Beyond this, a QR factorization's own long sums lose too much.
+_TALL = 2048
+
+
+def compressed(M: Array) -> Array:
+    """At most 2p rows for M of shape (m, p). Differentiable with the rotation held fixed."""
+    if len(M) <= M.shape[1]:
+        return M
+    Q, _ = linalg.qr(M)
+    if len(M) <= _TALL:
+        return _product(Q, M)
+    Q = dot(Q, linalg.inverse_root(gram(Q)))
+    R = _product(Q, M)
+    # What Q's span missed is a constraint too.
+    missed = lax.stop_gradient(M - dot(Q, R))
+    return jnp.concatenate([R, gram(linalg.qr(missed)[0], missed)])
+
+
+def _product(Q: Array, M: Array) -> Array:
+    """QᵀM. Rounding here would pose as rank, so the leading bits are multiplied exactly."""
+    Q_top, M_top = _leading_bits(Q), _leading_bits(M)
+    return gram(Q_top, M_top) + (gram(Q - Q_top, M_top) + gram(Q, M - M_top))
+
+
+def _leading_bits(matrix: Array) -> Array:
+    """Each column on a grid so coarse that a block of `gram` sums its products without error."""
+    matrix = lax.stop_gradient(matrix)
+    bits = (jnp.finfo(matrix.dtype).nmant + 1 - 8) // 2
+    largest = jnp.maximum(jnp.abs(matrix).max(0), jnp.finfo(matrix.dtype).tiny * 2.0**bits)
+    step = jnp.ldexp(jnp.ones_like(largest), jnp.frexp(largest)[1] - bits)
+    return jnp.round(matrix / step) * step
