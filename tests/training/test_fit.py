@@ -45,6 +45,7 @@ PROBLEMS = {
     "only 0": problem(C=np.vstack([U[:12], -U[:12]]), d=0.0),
     "far from 0": problem(c=1e4, d=3 * U.sum(1) + 1),
     "raw columns": problem(X=X * np.logspace(-2, 3, P), c=1e3, d=10.0),
+    "nearly dependent columns": problem(X=X[:, :1] + 1e-3 * X, c=1e9, d=np.inf),
     "repeated and zero columns": problem(X=X[:, [0, 0, *range(2, P)]] * (np.arange(P) < 7)),
     "masked rows": problem(X=np.where(HALF[:, None], X, np.nan), mask=HALF),
 }

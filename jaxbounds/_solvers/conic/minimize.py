@@ -78,6 +78,8 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
     ridge = jnp.where(ridge > 0, ridge, 1 / program.longest).at[p:].set(0)
     program = dataclasses.replace(program, shortest=jnp.minimum(program.shortest, 1 / ridge.max()))
     centre = find_centre(program, ridge)
+    # From here on the loss holds the path, and the ridge serves only where the loss is flat.
+    ridge *= eps(ridge) ** 0.25
     blocks = (loss, *centre.blocks)
     degree = loss.degree + centre.degree
     at_origin = loss.value(jnp.zeros_like(ridge))
