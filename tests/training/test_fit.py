@@ -89,7 +89,9 @@ def test_beta_is_feasible_and_its_objective_is_the_least(loss, name):
     case, (result, _) = labelled(loss, PROBLEMS[name]), fits(loss)[name]
     rows, labels, beta = case["X"][case["mask"]], case["y"][case["mask"]], result.beta.astype(float)
     assert result.converged
-    assert result.objective == pytest.approx(LOSSES[loss](rows @ beta, labels).mean(), rel=1e-5)
+    rounding = np.finfo(TYPES[loss]).eps * (np.abs(rows) @ np.abs(beta)).mean()
+    at_beta = LOSSES[loss](rows @ beta, labels).mean()
+    assert result.objective == pytest.approx(at_beta, rel=1e-5, abs=rounding)
     least = least_loss(rows, labels, class_of(**case), loss)
     assert result.objective == pytest.approx(least, rel=1e-4, abs=1e-8)
     assert (case["C"] @ beta <= case["d"]).all()
