@@ -16,7 +16,7 @@ U, V = RNG.normal(size=(8, P)), RNG.normal(size=(70, P))
 EYE = np.eye(P)
 
 
-def without_ball(rows=(0.0,), d=0.0, cone=(0 * EYE, np.zeros(P), 1.0), norm=0 * U):
+def without_ball(rows=(0.0,), d=0.0, cone=(0 * EYE, 0 * EYE[0], 1.0), norm=0 * U):
     return jb.halfspaces(*padded(rows, d, 8, P)) & jb.cone(*cone) & jb.norm_constraint(norm, 1, 1.2)
 
 
