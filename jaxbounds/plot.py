@@ -1,0 +1,305 @@
+"""Pictures of classes, bounds and certificates. Each function takes and returns matplotlib axes."""
+
+import decimal
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbounds._classes.constraints import Constraint
+from jaxbounds._classes.ellipsoids import count_weights
+from jaxbounds._classes.linear_class import LinearClass, checked_class, checked_sample
+from jaxbounds._complexity.estimate import Estimate
+from jaxbounds._complexity.trace import enclosing_ellipsoid, optimal_gamma, trace_bound
+from jaxbounds._numerics import checks
+from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.precision import same_floats
+from jaxbounds._risk.certificate import Certificate
+from jaxbounds._study.report import Entry, Report
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+except ImportError as error:
+    raise ImportError(
+        'jaxbounds.plot needs matplotlib. Install the extra: pip install "jaxbounds[plot]".'
+    ) from error
+
+__all__ = ["certificate_parts", "complexity_curves", "gamma_curve", "region"]
+
+_GRID_POINTS = 400
+_CURVE_POINTS = 201
+_ROUND_UP = decimal.Context(3, decimal.ROUND_CEILING)
+_PARTS = ("empirical", "complexity", "confidence")
+
+
+def region(
+    F: LinearClass,
+    gamma: Numbers | None = None,
+    *,
+    limit: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Shades a class of two coefficients, and draws the edge of each term in grey.
+
+    The class is sampled on a grid, so one without area, as at c = 0, does not show.
+
+    Args:
+        F: A class with p = 2.
+        gamma: Also draws the enclosing ellipsoid βᵀA_γβ = 1, whose complexity is the trace
+            bound. `optimal_gamma(X, F)` gives the best.
+        limit: Both axes run from −limit to limit. By default they hold the ellipsoid, or
+            without `gamma` that of equal weights.
+        ax: By default those of a new figure.
+
+    Examples:
+        >>> from jaxbounds import plot
+        >>> ax = plot.region(jb.ball(1.0) & jb.energy([[2.0, 1.0]], c=1.0), gamma=0.5)
+        >>> ax.get_legend_handles_labels()[1]
+        ['class', 'enclosing ellipsoid']
+    """
+    F = checked_class(F, 2, "The picture")
+    A = None if gamma is None else np.asarray(enclosing_ellipsoid(F, gamma, 2), float)
+    if limit is None:
+        limit = _holding_limit(F, A)
+    ticks = np.linspace(-1, 1, _GRID_POINTS) * float(checks.scalar("limit", limit, checks.POSITIVE))
+    grid = np.stack(np.meshgrid(ticks, ticks), axis=-1)
+    excesses = np.stack([_excess(*same_floats((term, grid))) for term in F.terms])
+
+    ax = _axes(ax)
+    worst = excesses.max(0)
+    if worst.min() < 0:
+        ax.contourf(ticks, ticks, worst, levels=[worst.min() - 1, 0], colors="C0", alpha=0.45)
+    # A filled contour has no entry in a legend.
+    ax.fill([], [], color="C0", alpha=0.45, linewidth=0, label="class")
+    for excess in excesses:
+        if excess.min() < 0 < excess.max():
+            ax.contour(ticks, ticks, excess, levels=[0], colors="0.55", linewidths=0.8)
+    if A is not None:
+        ax.plot(*_level_curve(A).T, color="C1", label="enclosing ellipsoid")
+    ends = ticks[0], ticks[-1]
+    ax.set(xlim=ends, ylim=ends, aspect="equal", xlabel="β₁", ylabel="β₂")
+    return ax
+
+
+@jax.jit
+def _excess(term: Constraint, grid: Array) -> Array:
+    """Left side less constant at each point. Unlike `violation`, it is smooth across the edge."""
+    excess = jax.vmap(jax.vmap(lambda beta: (term.left_side(beta) - term.constant).max()))(grid)
+    return jnp.where(excess == -jnp.inf, -1, excess)
+
+
+def _holding_limit(F: LinearClass, A: np.ndarray | None) -> float:
+    if A is None:
+        A = np.asarray(enclosing_ellipsoid(F, np.ones(count_weights(F, 2)), 2), float)
+    least, most = np.linalg.eigvalsh(A)
+    if not least > 1e-6 * most:
+        raise ValueError("The ellipsoid around F is unbounded or very thin. Pass limit.")
+    return 1.1 * np.sqrt(np.linalg.inv(A).diagonal().max())
+
+
+def _level_curve(A: np.ndarray) -> np.ndarray:
+    """Points with βᵀAβ = 1, and NaN between the branches if A is not positive definite."""
+    values, vectors = np.linalg.eigh(A)
+    angles = np.linspace(0, 2 * np.pi, 4 * _CURVE_POINTS)
+    # Directions that are even after whitening keep the tips of a thin ellipse round.
+    lengths = np.maximum(np.abs(values), 1e-8 * np.abs(values).max() + 1e-300) ** -0.5
+    rays = np.column_stack([np.cos(angles), np.sin(angles)]) * lengths @ vectors.T
+    squares = np.sum(rays @ A * rays, axis=1, keepdims=True)
+    return rays / np.sqrt(np.where(squares > 0, squares, np.nan))
+
+
+def gamma_curve(
+    X: Numbers,
+    F: LinearClass,
+    *,
+    index: int = 0,
+    mask: Numbers | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws the trace bound as one weight of γ runs from 0 to 1, and marks the best γ.
+
+    The other weights share the rest as they do at the best γ. Where the bound is +∞ the curve
+    has a gap, and the axis stops at three times the best bound.
+
+    Args:
+        X: The sample, (n, p).
+        F: A class with at least two weights.
+        index: Which weight runs, in the order of `optimal_gamma`.
+        mask: Which rows count.
+        ax: By default those of a new figure.
+
+    Examples:
+        >>> from jaxbounds import plot
+        >>> F = jb.ball(1.0) & jb.energy([[0.0, 10.0]], c=1.0)
+        >>> plot.gamma_curve([[3.0, 0.0], [0.0, 4.0]], F).get_legend_handles_labels()[1]
+        ['trace bound', 'best: 1.69 at γ = 0.891']
+    """
+    X, F, mask = checked_sample(X, F, mask)
+    count = count_weights(F, X.shape[1])
+    if count < 2:
+        raise ValueError(
+            f"F needs at least two weights for γ to vary, got {count}. Half-spaces and cones "
+            "have none: add a norm or a quadratic term."
+        )
+    if checks.static_count("index", index, least=0) >= count:
+        raise ValueError(f"index must be below the class's {count} weights, got {index}.")
+    best, own = np.asarray(optimal_gamma(X, F, mask=mask)), np.arange(count) == index
+    others = np.where(own, 0, best if best[~own].any() else 1)
+    weights = np.append(np.linspace(0, 1, _CURVE_POINTS), best[index])
+    gammas = np.outer(weights, own) + np.outer(1 - weights, others / others.sum())
+    bounds = np.asarray(_bounds(X, F, gammas.astype(best.dtype), mask))
+    lowest, order = bounds[-1], weights.argsort()
+    if not np.isfinite(lowest):
+        raise ValueError("F has a trace bound of +∞ at every γ. Add `& jb.ball(radius)`.")
+
+    ax = _axes(ax)
+    ax.plot(weights[order], bounds[order], label="trace bound")
+    label = f"best: {lowest:.3g} at γ = {best[index]:.3g}"
+    ax.plot(best[index], lowest, "o", clip_on=False, label=label)
+    if bounds.max() > 3 * lowest > 0:
+        ax.set_ylim(0.9 * lowest, 3 * lowest)
+    names = [t.name for t in F.terms for _ in range(count_weights(LinearClass((t,)), X.shape[1]))]
+    ax.set(xlim=(0, 1), xlabel=f"γ, the weight of {names[index]}", ylabel="trace bound")
+    ax.legend()
+    return ax
+
+
+@jax.jit
+def _bounds(X: Array, F: LinearClass, gammas: Array, mask: Array | None) -> Array:
+    return jax.lax.map(lambda gamma: trace_bound(X, F, gamma, mask=mask), gammas)
+
+
+def complexity_curves(
+    values: Numbers,
+    *,
+    lower: Numbers | None = None,
+    estimate: Estimate | None = None,
+    upper: Numbers | None = None,
+    xlabel: str = "",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws a lower bound, a Monte Carlo estimate and an upper bound against a constant or n.
+
+    Compute them with `vmap` or `sweep`. The horizontal axis is logarithmic if the values are
+    positive and span more than a factor of 10.
+
+    Args:
+        values: The constants or the sample sizes, (k,).
+        lower: A lower bound for each, (k,).
+        estimate: A batch of k estimates. Their intervals are shaded.
+        upper: An upper bound for each, (k,).
+        xlabel: What the values are.
+        ax: By default those of a new figure.
+
+    Examples:
+        >>> from jaxbounds import plot
+        >>> n = np.array([10, 100, 1000])
+        >>> plot.complexity_curves(n, upper=n**-0.5, xlabel="n").get_xscale()
+        'log'
+    """
+    x = np.asarray(checks.finite("values", values, 1))
+    if not len(x):
+        raise ValueError("values needs at least one entry, got none.")
+    if estimate is not None and not isinstance(estimate, Estimate):
+        raise TypeError(f"estimate must be a batched Estimate, got {type(estimate).__name__}.")
+    if lower is None and estimate is None and upper is None:
+        raise ValueError("There is nothing to draw. Pass lower, estimate or upper.")
+    order = x.argsort()
+
+    def ordered(name: str, curve: Numbers) -> np.ndarray:
+        curve = np.asarray(checks.floats(name, curve))
+        if curve.shape != x.shape:
+            raise ValueError(
+                f"{name} needs one entry for each of the {len(x)} values, got shape {curve.shape}."
+            )
+        return curve[order]
+
+    curves = [
+        (ordered(name, curve), style)
+        for name, curve, style in [
+            ("upper", upper, {"color": "C1", "label": "upper bound"}),
+            ("estimate", estimate and estimate.mean, {"color": "C0", "label": "Monte Carlo"}),
+            ("lower", lower, {"color": "C2", "label": "lower bound"}),
+        ]
+        if curve is not None
+    ]
+    ax = _axes(ax)
+    for curve, style in curves:
+        ax.plot(x[order], curve, marker=".", **style)
+    if estimate is not None:
+        ends = ordered("estimate", estimate.lower), ordered("estimate", estimate.upper)
+        ax.fill_between(x[order], *ends, color="C0", alpha=0.2, linewidth=0, label="its interval")
+    if x.max() > 10 * x.min() > 0:
+        ax.set_xscale("log")
+    ax.set(xlabel=xlabel, ylabel="complexity")
+    ax.legend()
+    return ax
+
+
+def certificate_parts(report: Mapping[str, Entry | Certificate], *, ax: Axes | None = None) -> Axes:
+    """Draws each certificate as a bar of its empirical, complexity and confidence parts.
+
+    The figure at the end of a bar is the risk, rounded up. For a `Report`, "best" gets a bar and
+    a dashed line marks the baseline.
+
+    Args:
+        report: What `compare` returns, or a dict from names to certificates.
+        ax: By default those of a new figure.
+
+    Examples:
+        >>> from jaxbounds import plot
+        >>> certificate = jb.pac_bayes([[1.0], [-1.0]] * 100, [1, -1] * 100, [3.0])
+        >>> plot.certificate_parts({"mine": certificate}).get_legend_handles_labels()[1]
+        ['empirical', 'complexity', 'confidence']
+    """
+    certificates = _named_certificates(report)
+    names = [f"{name} (randomized)" if c.randomized else name for name, c in certificates.items()]
+    ax, rows, start = _axes(ax), np.arange(len(names)), np.zeros(len(names))
+    for k, part in enumerate(_PARTS):
+        widths = np.array([getattr(c, part) for c in certificates.values()], float)
+        widths = np.where(np.isfinite(widths), widths, 0)
+        ax.barh(rows, widths, left=start, color=f"C{k}", label=part)
+        start = start + widths
+    for row, end, c in zip(rows, start, certificates.values(), strict=True):
+        text = f"{_ROUND_UP.create_decimal(float(c.risk)):g}" + (", vacuous" if c.vacuous else "")
+        ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center")
+    if isinstance(report, Report):
+        label = "median" if report.best.classes is None else "majority class"
+        ax.axvline(report.baseline, color="0.4", linestyle="--", linewidth=1, label=label)
+    quantities = {c.quantity for c in certificates.values()}
+    ax.set_yticks(rows, names)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.set_xlim(0, max(1.3 * start.max(), ax.get_xlim()[1]))
+    ax.set_xlabel(f"bound on {quantities.pop() if len(quantities) == 1 else 'the risk'}")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    return ax
+
+
+def _named_certificates(report: Mapping[str, Entry | Certificate]) -> dict[str, Certificate]:
+    wanted = "report must be a Report, or a dict from names to certificates"
+    if not isinstance(report, Mapping):
+        raise TypeError(f"{wanted}, got {type(report).__name__}.")
+    if not report:
+        raise ValueError(f"{wanted}, got an empty one.")
+    entries = {**report, "best": report.best} if isinstance(report, Report) else report
+    named = {name: e.certificate if isinstance(e, Entry) else e for name, e in entries.items()}
+    for name, certificate in named.items():
+        if not isinstance(certificate, Certificate):
+            raise TypeError(f"{wanted}, got {type(certificate).__name__} for {name!r}.")
+        if np.ndim(certificate.risk):
+            raise ValueError(
+                f"report[{name!r}] is a batch of shape {certificate.risk.shape}. "
+                "Give each certificate its own name."
+            )
+    return named
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        return plt.subplots(layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, got {type(ax).__name__}.")
+    return ax
