@@ -1,12 +1,13 @@
 """The promises that every compiled public function keeps. `cases_*.py` list the family."""
 
 import importlib
-import re
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+
+from tests.contract.lowering import lowered_for_accelerators
 
 CASES = [
     case
@@ -73,16 +74,5 @@ def test_plain_calls_compile_once_and_name_a_nan(case, caplog):
 
 def test_lowers_for_accelerators_in_full_float32(case, x64):
     arguments = arrays(case, np.float32)
-    function = jax.jit(jax.value_and_grad(of_dict(case)))
-    text = jax.export.export(function, platforms=["cuda", "tpu"])(arguments).mlir_module()
-    assert "callback" not in text
-    # Python numbers appear as scalar constants that are narrowed at once.
-    arithmetic = [
-        line
-        for line in text.splitlines()
-        if "f64>" in line and re.search(r"stablehlo\.(?!constant|convert|broadcast|select)", line)
-    ]
-    assert not arithmetic
-    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert not [line for line in products if "HIGHEST, HIGHEST" not in line]
+    lowered_for_accelerators(jax.value_and_grad(of_dict(case)), arguments)
     assert jax.eval_shape(lambda x: jax.jvp(of_dict(case), (x,), (x,))[1], arguments).shape == ()

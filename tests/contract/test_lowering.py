@@ -1,0 +1,51 @@
+"""The paths that only large shapes reach, and functions too slow to compile for the contract."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxbounds as jb
+from tests.contract.lowering import lowered_for_accelerators
+
+KEY = jax.random.key(0)
+
+
+def shaped(*shape):
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def energy(U):
+    return jb.ball(1.0) & jb.energy(U, 2.0)
+
+
+def test_factorizations_stay_batched(x64):
+    bounds = jax.vmap(jax.grad(lambda X, U: jb.trace_bound(X, energy(U))))
+    text = lowered_for_accelerators(bounds, shaped(7, 256, 33), shaped(7, 64, 33))
+    factorizations = [
+        line
+        for line in text.splitlines()
+        if any(call in line for call in ("stablehlo.cholesky", "@cusolver", "@Eigh"))
+    ]
+    assert factorizations and all("7x33x33xf32" in line for line in factorizations)
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "p", "draws", "signs"),
+    [(10_000, 5000, 40, 100_000, False), (50, 20, 1000, 64, False), (100, 5000, 40, 4096, True)],
+    ids=["chunks and rounds", "low rank", "a tall factor in the general solver"],
+)
+def test_large_shapes(n, m, p, draws, signs, x64):
+    def mean(X, U):
+        F = energy(U) & jb.poset(U, [[0, 1]]) if signs else energy(U)
+        return jb.rademacher_complexity(KEY, X, F, draws=draws).mean
+
+    lowered_for_accelerators(jax.value_and_grad(mean, (0, 1)), shaped(n, p), shaped(m, p))
+
+
+def test_minimize_bound():
+    """Without x64, under which optax would count its steps in float64."""
+
+    def risk(X, y, U):
+        return jb.minimize_bound(X, y, energy(U)).certificate.risk
+
+    lowered_for_accelerators(risk, shaped(20, 3), shaped(20), shaped(4, 3))
