@@ -1,7 +1,6 @@
 site_name: jaxbounds
 theme:
-  name: material
-  font: false
+  name: readthedocs
 nav:
   - index.md
   - compare.md
@@ -24,9 +23,6 @@ nav:
 validation:
   omitted_files: warn
   anchors: warn
-markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
 plugins:
   - search
   - mkdocstrings:

@@ -88,12 +88,7 @@ def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> Linea
         raise ValueError(
             f"operator needs one column for each of U's {len(U)} rows, got shape {operator.shape}."
         )
-    operator, U = same_floats((operator, U))
-    if checks.is_traced((operator, U)):
-        return _sum_of_squares("smoothness", dot(operator, U), c)
-    # Differences of rows with a large offset cancel, so they are taken in float64.
-    rows: Any = (np.asarray(operator, float) @ np.asarray(U, float)).astype(U.dtype)
-    return _sum_of_squares("smoothness", rows, c)
+    return _sum_of_squares("smoothness", _applied(*same_floats((operator, U))), c)
 
 
 def graph_smoothness(
@@ -114,6 +109,13 @@ def graph_smoothness(
         weights = row_constants("weights", weights, len(rows), NOT_NEGATIVE)
         rows = _weighted(*same_floats((rows, weights)))
     return _sum_of_squares("graph_smoothness", rows, c)
+
+
+def _applied(operator: Any, U: Array) -> Any:
+    if checks.is_traced((operator, U)):
+        return dot(operator, U)
+    # Differences of rows with a large offset cancel, so they are taken in float64.
+    return (np.asarray(operator, float) @ np.asarray(U, float)).astype(U.dtype)
 
 
 def _sum_of_squares(name: str, rows: Array, c: Numbers) -> LinearClass:

@@ -19,24 +19,24 @@ class Interval(NamedTuple):
     upper: Array
 
 
-def expected_complexity_bound(radius: Numbers, *, data_radius: Numbers, n: Numbers) -> Array:
-    """E R̂ ≤ radius·data_radius/√n, for the ℓ2 ball and samples of n examples.
+def expected_complexity_bound(radius: Numbers, *, row_norm: Numbers, n: Numbers) -> Array:
+    """E R̂ ≤ radius·row_norm/√n, for the ℓ2 ball and samples of n examples.
 
-    ‖x‖₂ ≤ data_radius must hold for the distribution, not just for one sample. For a kernel it is
-    k(x, x) ≤ data_radius², so 1 for the Gaussian kernel.
+    ‖x‖₂ ≤ row_norm must hold for the distribution, not just for one sample. For a kernel it is
+    k(x, x) ≤ row_norm², so 1 for the Gaussian kernel.
 
     Examples:
-        >>> print(jb.expected_complexity_bound(2.0, data_radius=1.0, n=16))
+        >>> print(jb.expected_complexity_bound(2.0, row_norm=1.0, n=16))
         0.5
     """
     radius = checks.scalar("radius", radius, NOT_NEGATIVE)
-    data_radius = checks.scalar("data_radius", data_radius, NOT_NEGATIVE)
-    return _bound(*same_floats((radius, data_radius, checks.scalar("n", n, checks.SIZE))))
+    row_norm = checks.scalar("row_norm", row_norm, NOT_NEGATIVE)
+    return _bound(*same_floats((radius, row_norm, checks.scalar("n", n, checks.SIZE))))
 
 
 @jax.jit
-def _bound(radius: Array, data_radius: Array, n: Array) -> Array:
-    return radius * data_radius / jnp.sqrt(n)
+def _bound(radius: Array, row_norm: Array, n: Array) -> Array:
+    return radius * row_norm / jnp.sqrt(n)
 
 
 def expected_complexity_interval(

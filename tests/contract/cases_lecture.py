@@ -39,10 +39,8 @@ CASES = [
     ),
     Case(
         "expected_complexity_bound",
-        lambda radius, data_radius: jb.expected_complexity_bound(
-            radius, data_radius=data_radius, n=9
-        ),
-        {"radius": 2.0, "data_radius": 0.7},
+        lambda radius, row_norm: jb.expected_complexity_bound(radius, row_norm=row_norm, n=9),
+        {"radius": 2.0, "row_norm": 0.7},
     ),
     Case(
         "expected_complexity_interval",

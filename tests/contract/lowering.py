@@ -12,7 +12,7 @@ def lowered_for_accelerators(function, *arguments):
         line
         for line in text.splitlines()
         if "f64>" in line
-        and re.search(r"stablehlo\.(?!constant|convert|broadcast|select|while)", line)
+        and re.search(r"stablehlo\.(?!constant|convert|broadcast|select|while|return)", line)
     ]
     assert not arithmetic, arithmetic[:3]
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
