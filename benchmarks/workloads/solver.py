@@ -87,7 +87,7 @@ def against_moreau(work, draws, repeats):
     few = draws // 16
     (seconds, values), _ = harness.in_fresh_process(moreau_times, few, repeats)
     (own,) = side_by_side(ours(*classes.flagship(), draws), repeats=repeats)
-    check(work, own.answer, values)
+    check(work, own.answer, np.array(values))
     peer = Timing(seconds, 0, values).scaled(draws / few)
     return harness.speedup(f"{work}, against moreau", own, peer, 70)
 

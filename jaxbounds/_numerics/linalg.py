@@ -50,6 +50,8 @@ def inverse_root(A: Array) -> Array:
     def in_slices(identity: Array) -> Array:
         count = -(-p // ((_THREADED_ENTRIES - 1) // p))
         slices = jnp.pad(identity, ((0, -p % count), (0, 0))).reshape(count, -1, p)
+        if count == 2:
+            return jnp.concatenate([solve(part) for part in slices])[:p]
         return lax.map(solve, slices).reshape(-1, p)[:p]
 
     return lax.platform_dependent(identity, cpu=in_slices, default=solve)

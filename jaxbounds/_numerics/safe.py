@@ -54,7 +54,8 @@ def dual_exponent(q: float) -> float:
 
 def all_finite(*trees: Any) -> Array:
     """Whether every entry of every leaf is finite."""
-    leaves = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees))
+    # 0·∞ is NaN. A sum of floats is several times faster on a CPU than one of flags.
+    leaves = (jnp.sum(jax.lax.stop_gradient(leaf) * 0) == 0 for leaf in jax.tree.leaves(trees))
     return functools.reduce(jnp.logical_and, leaves, jnp.asarray(True))
 
 

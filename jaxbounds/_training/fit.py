@@ -20,6 +20,7 @@ from jaxbounds._solvers.conic.minimize import minimize
 from jaxbounds._solvers.support import TOLERANCE, refuse_empty
 
 LossName = Literal["squared", "hinge", "logistic", "absolute"]
+_FAR_MARGIN = 40.0
 _LABELS = {"squared": REALS, "hinge": SIGNS, "logistic": SIGNS, "absolute": REALS}
 
 
@@ -85,18 +86,18 @@ def _fit(
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
     terms, unit = _terms(loss, X, y, n)
     least = minimize(terms, F)
-    # A row that is masked out has a margin of 0, which costs the logistic loss ln 2.
-    total = least.value - (math.log(2) * (len(X) - n) if loss == "logistic" else 0)
-    converged = (least.gap <= TOLERANCE * total) & (total < jnp.inf)
+    converged = (least.gap <= TOLERANCE * least.value) & (least.value < jnp.inf)
     valid &= safe.all_finite(X) & (n > 0) & ~least.empty
-    return safe.nan_unless(valid, Fit(least.beta, total * unit / n, converged)), least.empty
+    result = Fit(least.beta, least.value * unit / n, converged)
+    return safe.nan_unless(valid, result), least.empty
 
 
 def _terms(loss: LossName, X: Array, y: Array, n: Array) -> tuple[Loss, Array | float]:
     """The summed loss with targets of order 1, and the unit of its values."""
     if loss in ("hinge", "logistic"):
         y, soft = lax.stop_gradient(y), loss == "logistic"
-        target = jnp.zeros_like(y) if soft else jnp.abs(y)
+        # A row that is masked out has y = 0. At a margin of 0 it would cost the logistic loss ln 2.
+        target = (jnp.abs(y) - 1) * _FAR_MARGIN if soft else jnp.abs(y)
         return Maxima(matrix=y[:, None] * X, target=target, slope=0.0, soft=soft), 1.0
     scale = lax.stop_gradient(safe.norm(y) / jnp.sqrt(n))
     scale = jnp.where(scale > 0, scale, 1)

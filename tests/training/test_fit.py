@@ -48,6 +48,7 @@ PROBLEMS = {
     "nearly dependent columns": problem(X=X[:, :1] + 1e-3 * X, c=1e9, d=np.inf),
     "repeated and zero columns": problem(X=X[:, [0, 0, *range(2, P)]] * (np.arange(P) < 7)),
     "masked rows": problem(X=np.where(HALF[:, None], X, np.nan), mask=HALF),
+    "mostly masked rows": problem(y=CLEAN, c=300.0, d=np.inf, mask=np.arange(N) < 4),
 }
 DEGENERATE = {
     "perfect": problem(y=CLEAN, M=0 * U, d=np.inf),
