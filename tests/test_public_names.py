@@ -5,9 +5,8 @@ import inspect
 import re
 from pathlib import Path
 
-import jaxbounds.plot
-
 import jaxbounds
+import jaxbounds.plot
 import jaxbounds.sklearn
 
 RECORD = Path(__file__).with_name("public_names.txt")

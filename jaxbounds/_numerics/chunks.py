@@ -49,6 +49,23 @@ def sum_in_chunks(function: Callable[[Array], Tree], rows: Array, width: int) ->
     return jax.tree.map(lambda leaf: leaf.sum(0), parts)
 
 
+def vmap_in_chunks(
+    function: Callable[..., Tree], arguments: tuple, batched: tuple, size: int, width: int
+) -> Tree:
+    """`vmap` over the leaves that `batched` flags. Chunks keep its temporaries in the cache."""
+    mapped = jax.vmap(function, jax.tree.map(lambda flag: 0 if flag else None, batched))
+    count, length = _plan(size, width, least=4)
+    if count == 1:
+        return mapped(*arguments)
+
+    def of_chunk(index: Array) -> Tree:
+        return mapped(*jax.tree.map(lambda x, flag: x[index] if flag else x, arguments, batched))
+
+    indices = jnp.minimum(jnp.arange(count * length, dtype=jnp.int32), size - 1)
+    results = lax.map(of_chunk, indices.reshape(count, length))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], results)
+
+
 def _plan(rows: int, width: int, least: int = 64) -> tuple[int, int]:
     count = -(-rows // max(chunk_entries() // width, least))
     return count, -(-rows // count)

@@ -159,7 +159,7 @@ def _plan(
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
     empirical = jnp.sum(loss(dot(X, model), y), where=mask) / n
     # Columns with a large offset cancel in Xβ, and equal rows all round the same way.
-    terms = jnp.sum(dot(jnp.abs(X), jnp.abs(model).reshape(len(model), -1)).max(1)) / n
+    terms = jnp.abs(X * (model if model.ndim == 1 else jnp.abs(model).max(1))).sum() / n
     rounding = lax.stop_gradient(beta.ndim * loss.lipschitz * eps(X) * terms)
 
     factor, payment = 1.0, jnp.zeros_like(n)

@@ -12,7 +12,7 @@ from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot, sum_rounding
 
 # Below this, p × p matrices are cheap, and they cope better with columns of unlike scales.
-_SMALL_DIMENSION = 128
+SMALL_DIMENSION = 128
 
 
 @jax.tree_util.register_dataclass
@@ -81,6 +81,6 @@ def find_subspace(E: Ellipsoids, also: Array | None = None) -> Subspace:
     rows = knowledge_rows(E) + ([] if also is None else [also])
     if not rows:
         return Subspace(jnp.zeros((E.p, 0), E.radii.dtype))
-    if E.p <= _SMALL_DIMENSION or sum(map(len, rows)) > 0.75 * E.p:
+    if E.p <= SMALL_DIMENSION or sum(map(len, rows)) > 0.75 * E.p:
         return Subspace(None)
     return Subspace(linalg.qr(jnp.concatenate(rows).T)[0])

@@ -144,3 +144,33 @@ def test_the_general_solver_on_a_tall_factor_of_deficient_rank(size):
         assert (result.lower <= truth * (1 + 1e-5) + 1e-6).all()
         assert (truth * (1 - 1e-5) - 1e-12 <= result.upper).all()
         assert (result.upper <= truth + 1e-2).all()
+
+
+@both_types
+def test_a_batch_with_a_class_for_each_element(dtype):
+    """Such a batch tries a quicker method, which must hand the hard elements back."""
+    rng = np.random.default_rng(0)
+    count, p = 600, 12
+    X, U = rng.normal(size=(2, count, 40, p))
+    U *= np.geomspace(0.3, 3, p)
+    likeness = 10 ** rng.uniform(-2, 3, (count, 1, 1)) * (np.arange(count) >= 200)[:, None, None]
+    X, U = X + likeness * X[..., :1], U + rng.permuted(likeness) * likeness.clip(0, 1) * U[..., :1]
+    c = np.square(U).sum((1, 2)) / p * 10 ** rng.uniform(-2, 1, count)
+    X[-20:] *= np.geomspace(1e-24, 1e20, 20)[:, None, None]
+    c[-30:-20], U[-25:, 5:], X[-31] = 0, 0, np.nan
+    X, U, c = (dtype(np.float32(array)) for array in (X, U, c))
+
+    def bound(c, X, U):
+        return jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, c))
+
+    with jax.enable_x64(dtype is np.float64):
+        values, slopes = jax.device_get(jax.jit(jax.vmap(jax.value_and_grad(bound)))(c, X, U))
+    assert np.isnan(values).nonzero()[0].tolist() == [count - 31]
+    for k in np.flatnonzero(~np.isnan(values)):
+        truth, scale = BallAndFactor(1.0, U[k], c[k]).root(X[k]), np.linalg.norm(X[k].astype(float))
+        assert truth - 1e-12 * scale <= values[k] * 40.0 <= truth + LOOSENESS[dtype] * scale
+    for k in range(20):
+        ahead, behind = (
+            BallAndFactor(1.0, U[k], c[k] * s).root(X[k]) for s in np.exp([1e-5, -1e-5])
+        )
+        assert slopes[k] * c[k] * 40 == pytest.approx((ahead - behind) / 2e-5, rel=1e-3, abs=1e-6)
