@@ -163,7 +163,7 @@ def _with_constants(F: LinearClass, values: Array) -> LinearClass:
 
 @jax.jit
 def _violation(F: LinearClass, beta: Array) -> Array:
-    excess = jnp.stack([(term.left_side(beta) - term.constant).max() for term in F.terms]).max()
+    excess = safe.largest(jnp.hstack([term.left_side(beta) - term.constant for term in F.terms]))
     return safe.nan_unless(is_valid(F) & safe.all_finite(beta), jnp.maximum(excess, 0))
 
 
@@ -172,7 +172,7 @@ def _around(F: LinearClass, beta: Array) -> LinearClass:
     def fitted(term: Constraint) -> Constraint:
         movable = (term.constant > 0) & (term.constant < jnp.inf)
         constant = jnp.where(movable, term.constant, 1)
-        factor = jnp.where(movable, term.left_side(beta) / constant, 0).max()
+        factor = safe.largest(jnp.where(movable, term.left_side(beta) / constant, 0))
         # A few roundings up, so that beta passes a later test of the same left side.
         factor = jnp.where(factor <= 0, eps(beta), factor * (1 + 4 * eps(beta)))
         moved = jnp.where(movable, factor * constant, term.constant)

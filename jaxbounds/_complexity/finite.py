@@ -70,7 +70,7 @@ def l1_ball_bound(X: Numbers, radius: Numbers, *, mask: Numbers | None = None) -
 @jax.jit
 def _hull_bound(values: Array, scale: Array | float, mask: Array | None, log_size: float) -> Array:
     values, n = safe.counted_rows(values, mask)
-    longest = safe.norm(values / n, axis=0).max()
+    longest = safe.largest(safe.norm(values / n, axis=0))
     bound = scale * longest * jnp.sqrt(2 * jnp.asarray(log_size, values.dtype))
     return safe.nan_unless(safe.all_finite(values), bound)
 

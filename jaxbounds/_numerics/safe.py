@@ -23,13 +23,27 @@ def divide(a: Array | float, b: Array, otherwise: Array | float = 0.0) -> Array:
     return jnp.where(zero, otherwise, a / jnp.where(zero, 1, b))
 
 
-def usable_unit(largest: Array) -> Array:
-    """`largest` as a divisor, or 1 where it cannot be one.
+def largest(x: Array) -> Array:
+    """The largest entry, or NaN.
+
+    The gradient of `max` looks for entries equal to it. XLA may compute them twice with unlike
+    rounding, and then none is, which gives NaN.
+    """
+    return x.ravel()[x.argmax()]
+
+
+def smallest(x: Array) -> Array:
+    """As `largest`."""
+    return -largest(-x)
+
+
+def usable_unit(size: Array) -> Array:
+    """`size` as a divisor, or 1 where it cannot be one.
 
     XLA multiplies by a reciprocal, which is flushed to 0 near the top of the range. Squares of
     such numbers then overflow to +∞, which is the safe side.
     """
-    return jnp.where((largest == 0) | (largest > 1e-5 / jnp.finfo(largest.dtype).tiny), 1, largest)
+    return jnp.where((size == 0) | (size > 1e-5 / jnp.finfo(size.dtype).tiny), 1, size)
 
 
 def norm(x: Array, q: float = 2.0, axis: int | None = None) -> Array:
@@ -39,8 +53,7 @@ def norm(x: Array, q: float = 2.0, axis: int | None = None) -> Array:
         return size.sum(axis)
     if q == math.inf:
         return size.max(axis, initial=0)
-    largest = jax.lax.stop_gradient(size.max(axis, keepdims=True, initial=0))
-    unit = usable_unit(largest)
+    unit = usable_unit(jax.lax.stop_gradient(size.max(axis, keepdims=True, initial=0)))
     if q == 2:
         return sqrt(jnp.square(x / unit).sum(axis)) * unit.squeeze(axis)
     total = ((size / unit) ** q).sum(axis)

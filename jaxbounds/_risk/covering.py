@@ -97,7 +97,7 @@ def _covering_bound(
     radius = jnp.stack([term.constant for term in F.terms if is_round_ball(term)]).min()
     spacing = margin / (4 * row_norm)
     distances = [_distances(term) for term in F.terms if isinstance(term, Halfspaces)]
-    nearest = jnp.concatenate([radius[None], *distances]).min()
+    nearest = safe.smallest(jnp.concatenate([radius[None], *distances]))
     log_share = log_cap_fraction(p, (nearest + spacing) / (radius + spacing))
     log_cover = log_share + p * jnp.log1p(radius / spacing)
 

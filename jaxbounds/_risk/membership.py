@@ -74,9 +74,9 @@ def least_multiple(terms: Iterable[Constraint], beta: Array) -> Array:
     for term in terms:
         positive = (term.constant > 0) & (term.constant < jnp.inf)
         ratios = term.left_side(beta) / jnp.where(positive, term.constant, 1)
-        ratio = jnp.where(positive, ratios, 0).max()
+        ratio = safe.largest(jnp.where(positive, ratios, 0))
         multiples.append(safe.sqrt(ratio) if term.is_squared else ratio)
-    return jnp.stack(multiples).max()
+    return safe.largest(jnp.stack(multiples))
 
 
 def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:

@@ -83,9 +83,9 @@ def _best_chain(outer: Array, radii: Array, log_sizes: Array, n: Array) -> Array
     rates = safe.sqrt(2 * jnp.where(usable, log_sizes, 0).astype(n.dtype) / n)
 
     def extend(costs: Array, j: Array) -> tuple[Array, None]:
-        cost = (costs + (levels + levels[j + 1]) * rates[j]).min()
+        cost = safe.smallest(costs + (levels + levels[j + 1]) * rates[j])
         return costs.at[j + 1].set(jnp.where(usable[j], cost, jnp.inf)), None
 
     start = jnp.full_like(levels, jnp.inf).at[0].set(0)
     costs, _ = lax.scan(extend, start, jnp.arange(len(radii)))
-    return jnp.where(bounded, (costs + levels).min(), jnp.inf)
+    return jnp.where(bounded, safe.smallest(costs + levels), jnp.inf)

@@ -57,7 +57,7 @@ def cut_ball(F: LinearClass, p: int, stretch: Array, eps: Array) -> Array:
     whole = p * jnp.log1p(2 * radius * stretch / eps) * (1 + rounding)
     if not image.implied_halfspaces(F):
         return whole
-    depth = _planes(F, radius)[1].min()
+    depth = safe.smallest(_planes(F, radius)[1])
     t = (2 * stretch * radius * depth + eps) / (2 * stretch * radius + eps)
     return jnp.maximum(whole + log_cap_fraction(p, t + rounding), 0)
 
