@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+SOUNDNESS := tests/complexity/test_soundness.py tests/solvers/test_conic.py
 
 .PHONY: demo test lint bench device docs
 
 demo: $(VENV)/.has-core
 	$(BIN)/jaxbounds demo
 
+# Rounding depends on the compiler, so the soundness tests get the one that users get.
 test: lint
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(PYTEST) $(SOUNDNESS)
+	XLA_FLAGS="$$($(BIN)/python tests/quick_compile.py)" $(PYTEST) $(addprefix --ignore=,$(SOUNDNESS))
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -6,22 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-import jax
 import nbformat
 import pytest
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 
+from tests import quick_compile
+
 ROOT = Path(__file__).resolve().parent.parent
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-
-# Most of a notebook's time goes into compiling. XLA aborts on a flag that it does not know, so
-# the second one is kept to the version that it was tried on.
-QUICK_COMPILE = "--xla_backend_optimization_level=0"
-if jax.__version_info__[:2] == (0, 10):
-    QUICK_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 
 
 def executed(notebook, **environment):
@@ -76,7 +71,7 @@ def test_is_stored_with_clean_outputs(path):
 @each_notebook
 def test_runs_without_warnings(path):
     stored = nbformat.read(path, as_version=4)
-    fresh = executed(nbformat.read(path, as_version=4), XLA_FLAGS=QUICK_COMPILE)
+    fresh = executed(nbformat.read(path, as_version=4), XLA_FLAGS=quick_compile.FLAGS)
     assert not warnings_in(fresh)
     assert not re.search(r"\bnan\b", shown_text(fresh), re.IGNORECASE)
     assert count_pictures(fresh) == count_pictures(stored)

@@ -47,9 +47,11 @@ def row(loss, n, p, side, repeats):
     own, peer = harness.side_by_side(
         lambda: fits(X, y, F, grid), lambda: loop(grid[few]), repeats=repeats
     )
-    assert own.answer.converged.all()
+    unsure = np.flatnonzero(~own.answer.converged)
+    np.testing.assert_allclose(own.answer.objective[unsure], loop(grid[unsure]), rtol=1e-3)
     np.testing.assert_allclose(own.answer.objective[few], peer.answer, rtol=1e-3)
     work = f"{len(grid)} {loss} fits of {n} × {p}, against CVXPY"
+    work += f" ({len(unsure)} agree with it, but do not report `converged`)" if len(unsure) else ""
     return harness.speedup(work, own, peer.scaled(len(grid) / len(peer.answer)), 10)
 
 
