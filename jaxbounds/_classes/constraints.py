@@ -15,8 +15,7 @@ from jax.tree_util import register_dataclass
 
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot
-
-_STATIC = {"static": True}
+from jaxbounds._numerics.trees import STATIC
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,7 +23,7 @@ class Constraint(abc.ABC):
     """One term of an intersection. `name` is the function that made it."""
 
     constant: Array
-    name: str = field(metadata=_STATIC)
+    name: str = field(metadata=STATIC)
 
     @property
     @abc.abstractmethod
@@ -69,8 +68,8 @@ class Norm(Constraint):
     """
 
     matrix: Array | None
-    q: float = field(default=2.0, metadata=_STATIC)
-    squared: bool = field(default=False, metadata=_STATIC)
+    q: float = field(default=2.0, metadata=STATIC)
+    squared: bool = field(default=False, metadata=STATIC)
 
     @property
     def dimension(self) -> int | None:
@@ -113,7 +112,7 @@ class Quadratic(Constraint):
     """βᵀAβ ≤ constant for a symmetric A, which is positive semidefinite if `semidefinite`."""
 
     matrix: Array
-    semidefinite: bool = field(metadata=_STATIC)
+    semidefinite: bool = field(metadata=STATIC)
 
     @property
     def dimension(self) -> int:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+Carry = TypeVar("Carry")
 Tree = TypeVar("Tree")
 
 # On a CPU a chunk should fit the cache.
@@ -28,8 +29,17 @@ def map_in_chunks(function: Callable[[Array], Tree], rows: Array, width: int) ->
     count, size = _plan(len(rows), width)
     if count == 1:
         return function(rows)
+    return scan_in_chunks(lambda _, chunk: (None, function(chunk)), None, rows, size)
+
+
+def scan_in_chunks(
+    function: Callable[[Carry, Array], tuple[Carry, Tree]], carry: Carry, rows: Array, most: int
+) -> Tree:
+    """The results for every row of a scan over equal chunks of at most `most` rows."""
+    count = -(-len(rows) // most)
+    size = -(-len(rows) // count)
     chunks = jnp.pad(rows, ((0, count * size - len(rows)), (0, 0))).reshape(count, size, -1)
-    results = lax.map(function, chunks)
+    _, results = lax.scan(function, carry, chunks)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: len(rows)], results)
 
 

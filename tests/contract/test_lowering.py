@@ -32,7 +32,7 @@ def test_factorizations_stay_batched(x64):
 @pytest.mark.parametrize(
     ("n", "m", "p", "draws", "signs"),
     [(10_000, 5000, 40, 100_000, False), (50, 20, 1000, 64, False), (100, 5000, 40, 4096, True)],
-    ids=["chunks and rounds", "low rank", "a tall factor in the general solver"],
+    ids=["chunks and rounds", "low rank", "a tall factor and ADMM in the general solver"],
 )
 def test_large_shapes(n, m, p, draws, signs, x64):
     def mean(X, U):

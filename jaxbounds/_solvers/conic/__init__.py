@@ -1,4 +1,4 @@
-"""A batched interior-point method for any convex class. docs/solver.md has the method."""
+"""The general solver, for any convex class. docs/solver.md has the methods."""
 
 from jaxbounds._solvers.conic.support import conic_support
 

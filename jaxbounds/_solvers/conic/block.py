@@ -1,4 +1,4 @@
-"""What the interior-point method needs from each kind of cone."""
+"""What the general solver needs from each kind of cone."""
 
 import abc
 import dataclasses
@@ -13,8 +13,6 @@ import numpy as np
 from jax import Array
 
 from jaxbounds._numerics.precision import dot, eps
-
-STATIC = {"static": True}
 
 
 class State(NamedTuple):
@@ -43,8 +41,6 @@ class Block(abc.ABC):
     """Conditions on the image `matrix @ x`. By default the slacks lie in an orthant."""
 
     matrix: Array
-    # Whether the block is a constraint with no auxiliary variables.
-    is_plain = False
 
     @abc.abstractmethod
     def linearize(self, state: State) -> Linearized: ...
@@ -110,9 +106,9 @@ class Bound(Block):
         """The excess over the term that the block stands for, or more."""
         return self.excess(x)
 
-    def certain(self, z: Any) -> Array:
-        """Multipliers for a dual value."""
-        return self.multipliers(z)
+    def certain(self, y: Array) -> Array:
+        """Multipliers near y for which `cost` is a bound."""
+        return y
 
     def start(self) -> Any:
         """Auxiliary variables that are strictly feasible at x = 0."""
@@ -141,6 +137,15 @@ class Bound(Block):
 
     def with_constant(self, constant: Array) -> Self:
         return dataclasses.replace(self, constant=constant)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plain(Bound):
+    """Constraints with no auxiliary variables."""
+
+    @abc.abstractmethod
+    def nearest(self, u: Array) -> Array:
+        """The image nearest to u that meets the constraints."""
 
 
 def aim(state: State, level: Array | float, predicted: State | None) -> Any:

@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbounds._numerics.precision import dot, eps, gram
+from jaxbounds._numerics.trees import chosen, moved
 from jaxbounds._solvers.conic import factor
-from jaxbounds._solvers.conic.block import Bound, joined, norm
-from jaxbounds._solvers.conic.newton import Newton, States, chosen, gap, moved
+from jaxbounds._solvers.conic.block import Bound, Plain, joined, norm
+from jaxbounds._solvers.conic.newton import Newton, States, gap
 from jaxbounds._solvers.conic.program import Program
 
 _TIGHTENING_STEPS, _STEPS = 120, 150
@@ -148,7 +149,7 @@ def enclosure(centre: Centre, free: Array) -> tuple[Array, Array]:
 
     # The auxiliary variables have a part of the decrement too.
     each = zip(outer, states, system.respond(None, 1), strict=True)
-    lifted = [(state.s, change.s) for block, state, change in each if not block.is_plain]
+    lifted = [(state.s, change.s) for block, state, change in each if not isinstance(block, Plain)]
     relative = [jax.tree.map(jnp.divide, ds, s) for s, ds in lifted]
     decrement = norm(joined([dot(system.force(jnp.zeros_like(x), 1), root), relative]))
 

@@ -9,9 +9,10 @@ from jax import Array, lax
 
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.precision import dot, eps
+from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic.block import joined, norm
 from jaxbounds._solvers.conic.centre import Centre
-from jaxbounds._solvers.conic.newton import States, chosen
+from jaxbounds._solvers.conic.newton import States
 from jaxbounds._solvers.conic.program import Program
 
 
@@ -24,7 +25,8 @@ class Ellipsoid(NamedTuple):
 
 
 def multipliers_of(program: Program, states: States) -> tuple[Array, ...]:
-    return tuple(b.certain(state.z) for b, state in zip(program.blocks, states, strict=True))
+    pairs = zip(program.blocks, states, strict=True)
+    return tuple(block.certain(block.multipliers(state.z)) for block, state in pairs)
 
 
 def dual_value(program: Program, around: Ellipsoid, v: Array, ys: Sequence[Array]) -> Array:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import envelope, safe
 from jaxbounds._numerics.precision import dot, eps, gram
+from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic import factor, newton
 from jaxbounds._solvers.conic.block import State, norm
 from jaxbounds._solvers.conic.centre import find_centre
@@ -21,7 +22,7 @@ from jaxbounds._solvers.conic.dual import (
 )
 from jaxbounds._solvers.conic.feasible import holds_origin, interior_of
 from jaxbounds._solvers.conic.losses import Loss
-from jaxbounds._solvers.conic.newton import Newton, States, chosen
+from jaxbounds._solvers.conic.newton import Newton, States
 from jaxbounds._solvers.conic.program import Program, program_of
 
 _ROUNDS, _ROUND_STEPS = 25, 5

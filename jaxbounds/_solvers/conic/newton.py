@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbounds._solvers.conic.block import Block, State, combined
+from jaxbounds._numerics.trees import moved
+from jaxbounds._solvers.conic.block import Block, Plain, State, combined
 from jaxbounds._solvers.conic.factor import Solve
 
-Tree = TypeVar("Tree")
 States = tuple[State, ...]
 
 # The share of the way to the boundary that a step goes. Much more stalls float32.
@@ -91,7 +91,7 @@ class Newton:
         """
         level = gap(self.states) / sum(block.degree for block in self.blocks)
         # At level 0 the multipliers of plain constraints vanish from the right-hand side.
-        plain = all(block.is_plain for block in self.blocks)
+        plain = all(isinstance(block, Plain) for block in self.blocks)
         predicted = self.respond(solve(v if plain else self.force(v, 0.0)), 0.0)
         left = (gap(self.advance(predicted, 1.0)[0]) / gap(self.states)).clip(0, 1) ** 3
         dx, changes = self.direction(solve, v + fading * left, level * left, predicted)
@@ -110,16 +110,3 @@ def residual(blocks: Sequence[Block], states: States, v: Array) -> Array:
     for block, state in zip(blocks, states, strict=True):
         v = v - block.pull(block.multipliers(state.z))
     return v
-
-
-def moved(start: Tree, change: Tree, length: Array | float) -> Tree:
-    return jax.tree.map(lambda a, b: a + length * b, start, change)
-
-
-def chosen(condition: Array, yes: Tree, no: Tree) -> Tree:
-    """`where` over trees. The condition's axes are the leading ones of each leaf."""
-
-    def choose(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
-
-    return jax.tree.map(choose, yes, no)

@@ -9,7 +9,8 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxbounds._numerics import safe
-from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State, aim
+from jaxbounds._numerics.trees import STATIC
+from jaxbounds._solvers.conic.block import Bound, Linearized, State, aim
 
 
 @register_dataclass

@@ -54,6 +54,10 @@ class Program:
     balls: tuple[Ball, ...]
     quadratics: tuple[tuple[Quadratic, int], ...]
 
+    @property
+    def rows(self) -> int:
+        return sum(len(block.matrix) for block in self.blocks)
+
 
 class _Piece(NamedTuple):
     """‖matrix @ x‖_q ≤ constant, or half-spaces if q is None. At q = 2, row 0 is the head."""

@@ -14,14 +14,15 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxbounds._numerics.precision import HIGHEST, dot, eps, sum_rounding
-from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State, norm
+from jaxbounds._numerics.trees import STATIC
+from jaxbounds._solvers.conic.block import Linearized, Plain, State, norm
 
 Point = tuple[Array, Array]
 
 
 @register_dataclass
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rounds(Bound):
+class Rounds(Plain):
     """‖tail‖₂ + head ≤ constant for each cone's slice (head, tail) of the image.
 
     The head is 0 for a norm constraint. Where the tail is only a factor of a quadratic form, the
@@ -30,7 +31,6 @@ class Rounds(Bound):
 
     haze: Array | None
     weight: float = field(metadata=STATIC)
-    is_plain = True
 
     @property
     def degree(self) -> float:
@@ -39,6 +39,10 @@ class Rounds(Bound):
     @property
     def _cones(self) -> Array:
         return self.matrix.reshape(len(self.constant), -1, self.matrix.shape[1])
+
+    @property
+    def _has_head(self) -> Array:
+        return (self._cones[:, 0] != 0).any(1, keepdims=True)
 
     def _split(self, u: Array) -> Point:
         u = u.reshape(len(self.constant), -1)
@@ -61,10 +65,19 @@ class Rounds(Bound):
     def multipliers(self, z: Point) -> Array:
         return jnp.concatenate(z, axis=1).ravel()
 
-    def certain(self, z: Point) -> Array:
-        least = _length(z[1]) * (1 + sum_rounding(z[1], z[1].shape[1]))
-        has_head = (self._cones[:, 0] != 0).any(1, keepdims=True)
-        return self.multipliers((jnp.where(has_head, jnp.maximum(z[0], least), least), z[1]))
+    def certain(self, y: Array) -> Array:
+        head, tail = self._split(y)
+        least = _length(tail) * (1 + sum_rounding(tail, tail.shape[1]))
+        return self.multipliers((jnp.where(self._has_head, jnp.maximum(head, least), least), tail))
+
+    def nearest(self, u: Array) -> Array:
+        (head, tail), top = self._split(u), self.constant[:, None]
+        head, length = jnp.where(self._has_head, head, 0), _length(tail)
+        step = jnp.maximum(length + head - top, 0) * jnp.where(self._has_head, 0.5, 1)
+        # A step longer than the tail ends at the cone's apex.
+        kept = jnp.where(step < length, 1 - step / length, 0)
+        head = jnp.where(self._has_head, jnp.minimum(head - step, top), 0)
+        return self.multipliers((head, kept * tail))
 
     def cost(self, y: Array) -> Array:
         return self.constant * self._split(y)[0][:, 0]

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxbounds._solvers.conic.block import STATIC, Bound, Linearized, State, aim
+from jaxbounds._numerics.trees import STATIC
+from jaxbounds._solvers.conic.block import Linearized, Plain, State, aim
 
 
 @register_dataclass
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rows(Bound):
+class Rows(Plain):
     """u ≤ constant for each entry u of the image, or |u| ≤ constant if `two_sided`."""
 
     two_sided: bool = field(metadata=STATIC)
-    is_plain = True
 
     @property
     def degree(self) -> float:
@@ -38,8 +38,11 @@ class Rows(Bound):
     def multipliers(self, z: tuple[Array, ...]) -> Array:
         return z[0] - z[1] if self.two_sided else z[0]
 
-    def certain(self, z: tuple[Array, ...]) -> Array:
-        return jnp.where((self.matrix != 0).any(1), self.multipliers(z), 0)
+    def certain(self, y: Array) -> Array:
+        return jnp.where((self.matrix != 0).any(1), y if self.two_sided else jnp.maximum(y, 0), 0)
+
+    def nearest(self, u: Array) -> Array:
+        return u.clip(-self.constant if self.two_sided else None, self.constant)
 
     def cost(self, y: Array) -> Array:
         return self.constant * jnp.abs(y)
