@@ -168,6 +168,10 @@ class Ellipsoids:
         blocks = (dataclasses.replace(block, radius=part) for block, part in self.paired(radii))
         return Ellipsoids(tuple(blocks), self.p)
 
+    def raised_to(self, used: Array) -> "Ellipsoids":
+        """With the radii that a solver raised. Those no longer depend on the class."""
+        return self.with_radii(jnp.where(used > self.radii, used, self.radii))
+
     def forms(self, B: Array) -> Array:
         """βᵀA_kβ for each row β of B, (rows, K)."""
         return jnp.concatenate([block.forms(B) for block in self.blocks], axis=1)

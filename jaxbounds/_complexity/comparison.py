@@ -15,7 +15,8 @@ from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.precision import dot, eps, same_floats
 from jaxbounds._solvers.subspace import Subspace
-from jaxbounds._solvers.trace import solve_trace, trace_root
+from jaxbounds._solvers.trace import solve_trace
+from jaxbounds._solvers.trace_root import trace_root
 
 # The largest E max|g_i| / ln n over n ≥ 2, reached at n = 2: 1.6279.
 _GAUSSIAN_CONSTANT = 2 / math.sqrt(math.pi) / math.log(2)

@@ -14,7 +14,7 @@ from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._solvers.frame import whiten
-from jaxbounds._solvers.trace import trace_root
+from jaxbounds._solvers.trace_root import trace_root
 
 
 def trace_bound(

@@ -36,8 +36,7 @@ def scan_in_chunks(
     function: Callable[[Carry, Array], tuple[Carry, Tree]], carry: Carry, rows: Array, most: int
 ) -> Tree:
     """The results for every row of a scan over equal chunks of at most `most` rows."""
-    count = -(-len(rows) // most)
-    size = -(-len(rows) // count)
+    count, size = _equal_chunks(len(rows), most)
     chunks = jnp.pad(rows, ((0, count * size - len(rows)), (0, 0))).reshape(count, size, -1)
     _, results = lax.scan(function, carry, chunks)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: len(rows)], results)
@@ -68,16 +67,29 @@ def vmap_in_chunks(
     if count == 1:
         return mapped(*arguments)
 
-    def of_chunk(index: Array) -> Tree:
-        return mapped(*jax.tree.map(lambda x, flag: x[index] if flag else x, arguments, batched))
+    def of_chunk(start: Array) -> Tree:
+        def part(leaf: Array, flag: bool) -> Array:
+            return lax.dynamic_slice_in_dim(leaf, start, length) if flag else leaf
 
-    indices = jnp.minimum(jnp.arange(count * length, dtype=jnp.int32), size - 1)
-    results = lax.map(of_chunk, indices.reshape(count, length))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], results)
+        return mapped(*jax.tree.map(part, arguments, batched))
+
+    def joined(chunks: Array) -> Array:
+        # The last chunk was moved back to fit.
+        flat = chunks.reshape(-1, *chunks.shape[2:])
+        return jnp.concatenate([flat[: size - length], flat[-length:]]) if size % length else flat
+
+    starts = jnp.minimum(length * jnp.arange(count, dtype=jnp.int32), size - length)
+    return jax.tree.map(joined, lax.map(of_chunk, starts))
 
 
 def _plan(rows: int, width: int, least: int = 64) -> tuple[int, int]:
-    count = -(-rows // max(chunk_entries() // width, least))
+    return _equal_chunks(rows, max(chunk_entries() // width, least))
+
+
+def _equal_chunks(rows: int, most: int) -> tuple[int, int]:
+    """Their number and size. A few more chunks are worth it if they need no padded copy."""
+    fewest = -(-rows // most)
+    count = next((k for k in range(fewest, fewest + fewest // 4 + 1) if rows % k == 0), fewest)
     return count, -(-rows // count)
 
 

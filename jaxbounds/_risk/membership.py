@@ -13,7 +13,7 @@ from jaxbounds._classes.ellipsoids import has_weight, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, is_round_ball
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.precision import eps
-from jaxbounds._solvers.trace import trace_root
+from jaxbounds._solvers.trace_root import trace_root
 
 # Relative, and the same in float64, where a model that was trained in float32 may be certified.
 TOLERANCE = 1e-5

@@ -27,6 +27,7 @@ class Direct(NamedTuple):
     root: Array
     gamma: Array
     basis: Array
+    moment: Array  # Of X·basis, with trace 1.
     accurate: Array
 
 
@@ -83,7 +84,8 @@ def solve_directly(X: Array, E: Ellipsoids) -> Direct:
     last = lax.while_loop(promising, step, start)
     accurate = ~unsettled(last) & (last.error <= allowed * last.value) & (last.value < jnp.inf)
     gamma = jnp.stack([last.first, 1 - last.first])
-    return Direct(jnp.sqrt(last.value + last.error), gamma, last.basis, accurate)
+    moment = dot(last.basis.T, dot(C, last.basis)) / last.value
+    return Direct(jnp.sqrt(last.value + last.error), gamma, last.basis, moment, accurate)
 
 
 def _best_for_diagonals(w: Array, second: Array, difference: Array) -> Array:

@@ -1,16 +1,15 @@
 """What the trace bound needs from a sample, without a temporary of the sample's size."""
 
 import functools
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.chunks import for_any_element, sum_in_chunks
+from jaxbounds._numerics.chunks import for_any_element, sum_in_chunks, vmap_in_chunks
 from jaxbounds._numerics.precision import dot, eps, gram, gram_rounding, tiny
-
-# The Gram matrix of the raw rows serves if it costs at most this many roundings.
-_TOLERATED_ROUNDINGS = 1000
 
 
 def column_lengths(rows: Array) -> Array:
@@ -37,25 +36,36 @@ def second_moment(rows: Array, columns: Array, *bases: Array) -> tuple[Array, Ar
 def lengths_in_basis(rows: Array, basis: Array) -> Array:
     """The column lengths of `rows`, and from above those of rows·basis, as (2, p).
 
-    One pass over the rows gives both, through their Gram matrix. Where that has cancelled or
-    left the range of the floats, the product itself is taken.
+    Plain sums of squares serve, unless they have left the range of the floats.
     """
-    C = sum_in_chunks(gram, rows, rows.shape[1])
-    diagonal = jnp.diag(C)
-    squares = (basis * dot(C, basis)).sum(0)
-    error = gram_rounding(rows, *rows.shape) * dot(diagonal, basis * basis)
-    # A column that underflowed has at most this square, and one of zeros looks the same.
-    error += tiny(rows) * len(rows) * (1 + jnp.square(basis).sum(0))
-    # A direction that the sample does not see is harmless while its error is below rounding.
-    allowed = _TOLERATED_ROUNDINGS * eps(rows) * squares + eps(rows) ** 2 * squares.sum()
-    accurate = (error <= allowed).all() & jnp.isfinite(squares.sum())
+    squares = _squares(rows, basis)
+    # A square that underflowed is at most this, and a column of zeros looks the same.
+    lost = tiny(rows) * len(rows) * (1 + jnp.square(basis).sum(0))
+    in_range = (lost <= eps(rows) * squares[1] + eps(rows) ** 2 * squares[1].sum()).all()
+    in_range &= jnp.isfinite(squares.sum())
+    quick = jnp.sqrt(squares.at[1].add(lost + gram_rounding(rows, len(rows), 1) * squares[1]))
 
-    quick = jnp.sqrt(jnp.stack([diagonal, squares + error]))
-
-    def from_the_product() -> Array:
+    def rescaled() -> Array:
         columns = column_lengths(rows)
         length, C = second_moment(rows, columns, basis)
         # Elements that did not need this keep their result, whatever shares their batch.
-        return jnp.where(accurate, quick, jnp.stack([columns, length * jnp.sqrt(jnp.diag(C))]))
+        return jnp.where(in_range, quick, jnp.stack([columns, length * jnp.sqrt(jnp.diag(C))]))
 
-    return lax.cond(for_any_element(~accurate), from_the_product, lambda: quick)
+    return lax.cond(for_any_element(~in_range), rescaled, lambda: quick)
+
+
+def _sum_squares(rows: Array, basis: Array) -> Array:
+    def of_chunk(part: Array) -> Array:
+        return jnp.stack([jnp.square(part).sum(0), jnp.square(dot(part, basis)).sum(0)])
+
+    return sum_in_chunks(of_chunk, rows, rows.shape[1])
+
+
+_squares = jax.custom_batching.custom_vmap(_sum_squares)
+
+
+@_squares.def_vmap
+def _squares_of_a_batch(size: int, batched: list[bool], rows: Array, basis: Array) -> Any:
+    # Chunks of eight times the usual size give a shared basis products that are worth threads.
+    width = max(rows.shape[-2] * rows.shape[-1] // 8, 1)
+    return vmap_in_chunks(_sum_squares, (rows, basis), tuple(batched), size, width), True

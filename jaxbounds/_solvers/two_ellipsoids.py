@@ -15,7 +15,6 @@ from jaxbounds._solvers.frame import Frame, whiten
 from jaxbounds._solvers.pencil import Diagonals, Pencil, diagonalize, outer_pencil
 from jaxbounds._solvers.simplex import definite_weights
 from jaxbounds._solvers.subspace import Subspace, find_subspace
-from jaxbounds._solvers.trace import with_used_radii
 
 
 class _Draws(NamedTuple):
@@ -127,7 +126,7 @@ def _optimum(pencil: Pencil, u: Array, odds: Array) -> tuple[Array, Array, Array
 
 def _lagrangian(problem: tuple[Ellipsoids, Array], solution: _Solution) -> Array:
     E, V = problem
-    E, basis, z = with_used_radii(E, solution.radii), solution.basis, solution.draws.optimum
+    E, basis, z = E.raised_to(solution.radii), solution.basis, solution.draws.optimum
     beta = solution.subspace.lift(dot(z, basis.T), lax.stop_gradient(V))
     forms = E.in_basis(basis).forms(z) if solution.subspace.Q is None else E.forms(beta)
     return (V * beta).sum(1) - (solution.draws.multipliers * forms).sum(1)

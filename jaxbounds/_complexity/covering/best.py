@@ -13,7 +13,8 @@ from jaxbounds._complexity.closed_forms import largest_norm
 from jaxbounds._complexity.covering import image, lattice, volume
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._solvers.subspace import find_subspace
-from jaxbounds._solvers.trace import solve_trace, trace_root
+from jaxbounds._solvers.trace import solve_trace
+from jaxbounds._solvers.trace_root import trace_root
 
 
 class Sizes(NamedTuple):

@@ -33,7 +33,7 @@ def conic_support(
     """
 
     def solve(problem: Any) -> tuple[Array, Any]:
-        return _solve(*problem, on_average)
+        return _solve(*problem, on_average=on_average)
 
     def lagrangian(problem: Any, solution: Any) -> Array:
         F, V, *_ = problem
