@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbounds._classes.ellipsoids import has_weight
-from jaxbounds._classes.linear_class import LinearClass, is_round_ball, is_valid
+from jaxbounds._classes.linear_class import LinearClass, is_valid
+from jaxbounds._complexity.covering.image import operator_norm
 from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import checked_with_gamma, trace_bound
-from jaxbounds._numerics import checks, linalg, safe
+from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.precision import dot, eps, gram, same_floats
+from jaxbounds._numerics.precision import dot, eps, same_floats
 from jaxbounds._risk import inputs, labels, membership, tuning
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate
 from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss
@@ -152,20 +153,24 @@ def _plan(
 
     # β/widening is inside F. Widening by a factor keeps F itself free of β, so that a batch of
     # models shares one factorization.
-    multiple = membership.least_multiple(filter(has_weight, F.terms), beta)
-    widening = lax.stop_gradient(jnp.maximum(multiple, 1))
-    # A classifier and its multiples make the same errors.
-    model, unit = (beta / widening, loss.margin) if isinstance(loss, Ramp) else (beta, 1.0)
+    widening = membership.least_widening(F, beta)
+    if isinstance(loss, Ramp):
+        # Nothing is owed: β/widening makes the same errors as β.
+        model, unit, payment = beta / widening, loss.margin, jnp.zeros_like(widening)
+    else:
+        model, unit = beta, 1.0
+        widening, payment = membership.paid_widening(widening)
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
     empirical = jnp.sum(loss(dot(X, model), y), where=mask) / n
     # Columns with a large offset cancel in Xβ, and equal rows all round the same way.
     terms = jnp.abs(X * (model if model.ndim == 1 else jnp.abs(model).max(1))).sum() / n
     rounding = lax.stop_gradient(beta.ndim * loss.lipschitz * eps(X) * terms)
 
-    factor, payment = 1.0, jnp.zeros_like(n)
+    factor = 1.0
     if tuned:
         used = tuple(sampled or has_weight(term) for term in F.terms)
-        F, factor, payment = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
+        F, factor, for_tuning = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
+        payment += for_tuning
     if sampled:
         F, inside = membership.with_linear_terms_widened(F, beta / widening)
         valid &= inside
@@ -181,11 +186,10 @@ def _sampling_error(X: Array, mask: Array | None, plan: _Plan, trace: Array, dra
     L comes from the ball alone. The estimate's own is taken at the best γ, so it has no gradient
     and need not grow with the constants.
     """
-    spread = trace
-    if radii := [term.constant for term in plan.F.terms if is_round_ball(term)]:
-        X = safe.counted_rows(X, mask)[0]
-        top = linalg.eigh(gram(lax.stop_gradient(safe.divide(X, safe.norm(X)))))[1][:, -1]
-        spread = jnp.minimum(trace, 2 * jnp.stack(radii).min() * safe.norm(dot(X, top)) / plan.n)
+    spread, radius = trace, membership.ball_radius(plan.F)
+    if radius is not None:
+        lipschitz = radius * operator_norm(safe.counted_rows(X, mask)[0]) / plan.n
+        spread = jnp.minimum(trace, 2 * lipschitz)
     return _times(plan.factor / jnp.sqrt(jnp.asarray(draws, X.dtype)), spread)
 
 

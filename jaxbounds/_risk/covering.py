@@ -59,7 +59,7 @@ def covering_bound(
     """
     X, mask = checks.sample(X, mask)
     y, beta = SIGNS.checked(y, len(X), mask), inputs.coefficients("beta", beta, X.shape[1])
-    if not any(is_round_ball(term) for term in checked_class(F, X.shape[1]).terms):
+    if not any(map(is_round_ball, checked_class(F, X.shape[1]).terms)):
         raise ValueError("F needs an ℓ2 ball to cover, got none. Add `& jb.ball(radius)`.")
     margin = checks.scalar("margin", margin, POSITIVE)
     row_norm = checks.scalar("row_norm", row_norm, POSITIVE)
@@ -94,7 +94,8 @@ def _covering_bound(
     valid &= (safe.norm(X, axis=1) <= row_norm * (1 + TOLERANCE)).all() & (n > 0)
     valid &= safe.all_finite(beta, margin, row_norm, delta)
 
-    radius = jnp.stack([term.constant for term in F.terms if is_round_ball(term)]).min()
+    radius = membership.ball_radius(F)
+    assert radius is not None
     spacing = margin / (4 * row_norm)
     distances = [_distances(term) for term in F.terms if isinstance(term, Halfspaces)]
     nearest = safe.smallest(jnp.concatenate([radius[None], *distances]))

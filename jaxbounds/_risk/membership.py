@@ -1,22 +1,28 @@
 """Whether β lies in its class up to rounding, and by how much the class must grow to hold it."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbounds._classes.constraints import Cones, Constraint, Halfspaces, Norm
 from jaxbounds._classes.ellipsoids import has_weight, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, is_round_ball
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.precision import eps
+from jaxbounds._risk.tuning import RATIO
 from jaxbounds._solvers.trace import trace_root
 
 # Relative, and the same in float64, where a model that was trained in float32 may be certified.
 TOLERANCE = 1e-5
+# How often a left side may have been rounded, at the size of its terms before they cancel.
+_ROUNDINGS = 16
+# The share of δ for all widenings beyond the first, which only cancelling terms call for.
+_SHARE_OF_WIDER = 1e-6
 
 
 def _linear_scale(term: Constraint, beta: Array) -> Array:
@@ -42,7 +48,7 @@ def _holds(term: Constraint, beta: Array) -> Array:
         uncancelled = jax.tree.map(jnp.abs, term).left_side(jnp.abs(beta))
         if isinstance(term, Norm) and term.squared:
             left, constant, uncancelled = jnp.sqrt(left), term.radius, jnp.sqrt(uncancelled)
-        rounding = 16 * eps(beta) * uncancelled
+        rounding = _ROUNDINGS * eps(beta) * uncancelled
     slack = TOLERANCE * jnp.abs(constant) + rounding
     return (jnp.isfinite(left) & (left <= constant + slack)).all()
 
@@ -79,6 +85,26 @@ def least_multiple(terms: Iterable[Constraint], beta: Array) -> Array:
     return safe.largest(jnp.stack(multiples))
 
 
+def least_widening(F: LinearClass, beta: Array) -> Array:
+    """The least λ ≥ 1 such that β/λ meets the positive constants of F's ellipsoids."""
+    return lax.stop_gradient(jnp.maximum(least_multiple(filter(has_weight, F.terms), beta), 1))
+
+
+def paid_widening(least: Array) -> tuple[Array, Array]:
+    """A factor of at least `least` from a fixed list, and what choosing it adds to ln(1/δ)."""
+    first = 1 + TOLERANCE + 2 * _ROUNDINGS * eps(least)
+    k = jnp.maximum(jnp.ceil(jnp.log(least / first) / math.log(RATIO)), 0)
+    # The weights 1/(k(k + 1)) add up to 1.
+    wider = jnp.log(k * (k + 1) / _SHARE_OF_WIDER)
+    return first * RATIO**k, jnp.where(k == 0, -math.log1p(-_SHARE_OF_WIDER), wider)
+
+
+def ball_radius(F: LinearClass) -> Array | None:
+    """The radius of F's smallest ℓ2 ball, if it has one."""
+    radii = [term.constant for term in F.terms if is_round_ball(term)]
+    return jnp.stack(radii).min() if radii else None
+
+
 def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
     """F with its half-spaces and cones moved out by all that `holds` tolerates, and if β is inside.
 
@@ -86,10 +112,8 @@ def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass,
     """
     if all(map(has_weight, F.terms)):
         return F, jnp.asarray(True)
-    p = len(beta)
-    if radii := [term.constant for term in F.terms if is_round_ball(term)]:
-        reach = jnp.stack(radii).min()
-    else:
+    p, reach = len(beta), ball_radius(F)
+    if reach is None:
         reach = trace_root(jnp.eye(p, dtype=beta.dtype), outer_ellipsoids(F, p), None)[0]
     # Without a bound on ‖β‖ the certificate is +∞ anyway.
     bounded = reach != jnp.inf
@@ -97,7 +121,7 @@ def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass,
     for k, term in enumerate(F.terms):
         if not has_weight(term):
             size = jnp.abs(jnp.where(term.constant == jnp.inf, 0, term.constant))
-            constant = term.constant + TOLERANCE * (2 * size + term.size(p) * reach)
+            constant = term.constant + TOLERANCE * (3 * size + term.size(p) * reach)
             terms[k] = term.with_constant(constant)
             inside &= (term.left_side(beta) <= constant).all()
     return LinearClass(tuple(terms)), inside | ~bounded

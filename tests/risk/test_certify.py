@@ -125,6 +125,29 @@ def test_a_beta_on_the_boundary_widens_the_class(x64):
         complexity(2 + 1e-4)
 
 
+def test_regression_widens_alike_for_every_beta_within_the_tolerance(x64):
+    def certificate(size):
+        beta, loss = np.array([size, 0, 0]), jb.absolute_loss(1.5)
+        return jb.certify(X, Y, beta, jb.ball(2.0), loss=loss, tuned=False)
+
+    inside, outside = certificate(0.5), certificate(2 + 1.9e-5)
+    assert inside.complexity == outside.complexity
+    assert_just_above(outside.complexity, 2 * ball_bound(2 + 1.9e-5))
+    assert_allclose(outside.confidence, 1.5 * np.sqrt(np.log(20 / (1 - 1e-6)) / 100), 1e-12)
+
+
+@pytest.mark.parametrize(("excess", "k"), [(1 + 2**-5, 1), (1.25, 5)])
+def test_regression_pays_for_a_widening_that_cancellation_allows(excess, k):
+    # The row cancels, so 16 roundings of its terms are half of its constant.
+    F, beta = jb.ball(2.0) & jb.energy([[2**17, -(2**17), 1]], 1.0), np.array([1, 1, 0.0])
+    beta[1] -= excess * 2**-17
+    options = {"loss": jb.absolute_loss(1.5), "tuned": False, "gamma": 1.0}
+    ours = jb.certify(X, Y, beta, F, **options)
+    assert_just_above(ours.complexity, 2 * ball_bound(2) * 1.05**k, 5e-5)
+    surprise = np.log(20 * k * (k + 1) * 1e6)
+    assert_allclose(ours.confidence, 1.5 * np.sqrt(surprise / 100), 1e-6)
+
+
 def test_a_large_column_does_not_excuse_a_violation_in_a_small_one():
     for F in (
         jb.energy(np.diag([1e7, 1, 1]), 1.0),
