@@ -15,10 +15,10 @@ from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import checked_with_gamma, trace_bound
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.precision import dot, eps, same_floats
+from jaxbounds._numerics.precision import dot, same_floats
 from jaxbounds._risk import inputs, labels, membership, tuning
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate
-from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss
+from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss, prediction_rounding
 from jaxbounds._risk.rademacher import FIXED_CLASS, FIXED_KEY, risk_parts
 
 _TUNED_CLASS = (
@@ -162,9 +162,7 @@ def _plan(
         widening, payment = membership.paid_widening(widening)
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
     empirical = jnp.sum(loss(dot(X, model), y), where=mask) / n
-    # Columns with a large offset cancel in Xβ, and equal rows all round the same way.
-    terms = jnp.abs(X * (model if model.ndim == 1 else jnp.abs(model).max(1))).sum() / n
-    rounding = lax.stop_gradient(beta.ndim * loss.lipschitz * eps(X) * terms)
+    rounding = lax.stop_gradient(loss.lipschitz) * prediction_rounding(X, model).sum() / n
 
     factor = 1.0
     if tuned:

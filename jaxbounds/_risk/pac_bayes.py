@@ -6,21 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
-from jaxbounds._classes.ellipsoids import count_weights
-from jaxbounds._classes.linear_class import LinearClass, checked_class
-from jaxbounds._complexity.trace import enclosing_ellipsoid
-from jaxbounds._numerics import checks, linalg, safe
+from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
-from jaxbounds._numerics.envelope import optimal_value
-from jaxbounds._numerics.precision import dot, eps, same_floats, sum_rounding
+from jaxbounds._numerics.precision import dot, same_floats
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rate, round_up
+from jaxbounds._risk.covariance import Covariance, checked_covariance
 from jaxbounds._risk.kl import upper_mean
 from jaxbounds._risk.labels import SIGNS
+from jaxbounds._risk.losses import prediction_rounding
 
 _FIXED_PRIOR = "the prior's mean and covariance were chosen without these rows"
 _FIXED_CATONI = "Catoni's constant was chosen without these rows"
@@ -73,10 +70,10 @@ def pac_bayes(
     X, y, beta, prior_mean, catoni, mask = checked_posterior(X, y, beta, prior_mean, catoni, mask)
     p = X.shape[1]
     U = None if iid_unlabeled is None else _checked_unlabeled(iid_unlabeled, p, randomized)
-    matrix, inverse = _checked_covariance(covariance, gamma, p)
-    scale, delta = checks.scalar("scale", scale, POSITIVE), inputs.failure_probability(delta)
-    arrays = same_floats((X, y, beta, prior_mean, matrix, scale, catoni, U, delta, mask))
-    return _pac_bayes(*arrays, inverse=inverse, randomized=bool(randomized))
+    covariance = checked_covariance(covariance, gamma, scale, p)
+    delta = inputs.failure_probability(delta)
+    arrays = same_floats((X, y, beta, covariance, prior_mean, catoni, delta, mask, U))
+    return gaussian_certificate(*arrays, randomized=bool(randomized))
 
 
 def checked_posterior(
@@ -101,103 +98,43 @@ def _checked_unlabeled(rows: Numbers, p: int, randomized: bool) -> Array:
     return U
 
 
-def _checked_covariance(covariance: Any, gamma: Numbers | None, p: int) -> tuple[Array, bool]:
-    """Σ or its inverse, and whether it is the inverse."""
-    if isinstance(covariance, LinearClass):
-        F = checked_class(covariance, p)
-        if gamma is None:
-            gamma = np.ones(count_weights(F, p), np.float32)
-        advice = "A_γ is not: add a ball to the class, and give it weight."
-        if checks.is_traced((F, gamma)):
-            return enclosing_ellipsoid(F, gamma, p), True
-        with jax.ensure_compile_time_eval():
-            return _definite(enclosing_ellipsoid(F, gamma, p), advice), True
-    if gamma is not None:
-        raise ValueError("gamma weighs the constraints of a class. Pass one as covariance.")
-    matrix = checks.finite("covariance", covariance, (0, 1, 2))
-    if matrix.shape not in ((), (p,), (p, p)):
-        raise ValueError(
-            f"covariance must be a scalar or have shape ({p},) or ({p}, {p}), got {matrix.shape}."
-        )
-    if matrix.ndim < 2:
-        return checks.within("covariance", matrix, POSITIVE), False
-    return _definite(matrix, "Add a multiple of the identity."), False
+def _chance_of_error(leads: Array, variances: Array, margin: Array | float = 0.0) -> Array:
+    """Φ(margin − lead/deviation) at the worse of two variances. At x = 0 the ratio is 0."""
+    variance = jnp.where(leads < 0, *variances)
+    return erfc(safe.divide(leads, safe.sqrt(2 * variance)) - margin / math.sqrt(2)) / 2
 
 
-def _definite(matrix: Array, advice: str) -> Array:
-    if not checks.is_traced(matrix):
-        with jax.ensure_compile_time_eval():
-            factor = _factor(matrix)
-        if not np.isfinite(factor).all():
-            raise ValueError(f"covariance must be positive definite in {matrix.dtype}. {advice}")
-    return matrix
-
-
-@jax.jit
-def _factor(matrix: Array) -> Array:
-    return linalg.cholesky(matrix / 2 + matrix.T / 2)
-
-
-def _forms(A: Array, rows: Array, dual_rows: Array) -> tuple[Array, Array]:
-    """rᵀAr for each of `rows`, and rᵀA⁻¹r for each of `dual_rows`, as (low, high) pairs."""
-    if A.ndim < 2:
-        return jnp.stack([(rows**2 * A).sum(1)] * 2), jnp.stack([(dual_rows**2 / A).sum(1)] * 2)
-
-    def solve(problem: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        A, rows, dual_rows = problem
-        root = linalg.inverse_root(A)
-        images = dot(rows, linalg.cholesky(A)), dot(dual_rows, root)
-        return jnp.square(jnp.concatenate(images)).sum(1), dot(images[1], root.T)
-
-    def lagrangian(problem: tuple[Array, Array, Array], solved: Array) -> Array:
-        A, rows, dual_rows = problem
-        products = rows * dot(rows, A), solved * (2 * dual_rows - dot(solved, A))
-        return jnp.concatenate(products).sum(1)
-
-    values, solved = optimal_value(solve, lagrangian, (A / 2 + A.T / 2, rows, dual_rows))
-    # Rounding moves A_ij by a share of sqrt(A_ii·A_jj), which matters where a form cancels.
-    sizes = dot(jnp.concatenate([rows, solved]) ** 2, jnp.diag(A))
-    error = jax.lax.stop_gradient(2 * sum_rounding(A, len(A)) * sizes)
-    ends = jnp.stack([jnp.maximum(values - error, eps(A) * values), values + error])
-    return ends[:, : len(rows)], ends[:, len(rows) :]
-
-
-def _chance_of_error(margins: Array, variances: Array) -> Array:
-    """Φ(−margin/deviation) at the worse of two variances. At x = 0 it is a fair coin's ½."""
-    variance = jnp.where(margins < 0, *variances)
-    return erfc(safe.divide(margins, safe.sqrt(2 * variance))) / 2
-
-
-@functools.partial(jax.jit, static_argnames=("inverse", "randomized"))
-def _pac_bayes(
+@functools.partial(jax.jit, static_argnames="randomized")
+def gaussian_certificate(
     X: Array,
     y: Array,
     beta: Array,
+    covariance: Covariance,
     prior_mean: Array | None,
-    matrix: Array,
-    scale: Array,
     catoni: Array | None,
-    U: Array | None,
     delta: Array,
     mask: Array | None,
+    U: Array | None = None,
     *,
-    inverse: bool,
-    randomized: bool,
+    randomized: bool = True,
+    margin: Array | float = 0.0,
 ) -> Certificate:
+    """`pac_bayes` without the checks. A draw errs unless it leads by `margin` deviations."""
     valid = SIGNS.are_valid(y, mask)
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
-    valid &= safe.all_finite(X, beta, prior_mean, matrix, scale, catoni, U, delta) & (n > 0)
+    valid &= safe.all_finite(X, beta, covariance, prior_mean, catoni, delta, U, margin) & (n > 0)
 
     # Only a row's direction matters, so its size is kept from overflowing.
     rows = X if U is None else jnp.concatenate([X, U])
     rows = safe.divide(rows, jax.lax.stop_gradient(jnp.abs(rows).max(1, keepdims=True)))
-    shift = (beta if prior_mean is None else beta - prior_mean)[None]
-    variances, distance = (
-        _forms(matrix, shift, rows)[::-1] if inverse else _forms(matrix, rows, shift)
-    )
-    variances, kl, scores = scale * variances, distance[1, 0] / (2 * scale), dot(rows, beta)
-    errors = _chance_of_error(y * scores[: len(X)], variances[:, : len(X)])
-    q = safe.counted_rows(errors, mask)[0].sum() / n
+    shift = beta if prior_mean is None else beta - prior_mean
+    variances, kl = covariance.variances_and_kl(rows, shift)
+    scores = dot(rows, beta)
+    # An unlabeled row takes the label that β gives it. Under a sharp posterior, the rounding of a
+    # score can be many deviations.
+    leads = jnp.concatenate([y * scores[: len(X)], jnp.abs(scores[len(X) :])])
+    chances = _chance_of_error(leads - prediction_rounding(rows, beta), variances, margin)
+    q = safe.counted_rows(chances[: len(X)], mask)[0].sum() / n
 
     # Two bounds at once: with the posterior's KL, and without it to split the parts.
     surprise = -jnp.log(delta if U is None else delta / 2)
@@ -212,8 +149,7 @@ def _pac_bayes(
     confidence = without_kl - q
 
     if U is not None:
-        chance = _chance_of_error(jnp.abs(scores[len(X) :]), variances[:, len(X) :]).mean()
-        disagreement = upper_mean(chance, surprise / len(U))
+        disagreement = upper_mean(chances[len(X) :].mean(), surprise / len(U))
         risk = jnp.minimum(round_up(risk + jnp.minimum(risk, disagreement)), 1)
         method, assumptions = f"{method}, plus the disagreement", (*assumptions, _FRESH_UNLABELED)
     elif not randomized:

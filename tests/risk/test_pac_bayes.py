@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import mpmath as mp
 import numpy as np
@@ -77,6 +79,29 @@ def test_a_zero_row_is_a_coin_and_a_masked_row_does_not_count():
     q = (0.5 + chance(X[1:2], Y[1:2], np.eye(3))) / 2
     budget = (BETA @ BETA / 2 + mp.log(2 * mp.sqrt(2) / 0.05)) / 2
     assert_just_above(certificate.risk, oracles.kl_inverse(q, budget))
+
+
+@pytest.mark.parametrize("bound", [jb.pac_bayes, functools.partial(jb.margin_pac_bayes, margin=2)])
+def test_a_score_that_cancels_does_not_hide_an_error(bound):
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        row, slope = np.float32([2019 + rng.integers(50), 1, 0]), np.float32(rng.uniform(1, 2))
+        beta = np.float32([slope, -slope * row[0], 0])
+        score = row.astype(float) @ beta.astype(float)
+        rows, signs = np.tile(row, (200, 1)), np.full(200, -1.0 if score > 0 else 1.0)
+        truth = stats.norm.cdf(abs(score) / np.linalg.norm(row) / 1e-9)
+        assert bound(rows, signs, beta, 1e-18, prior_mean=beta).risk >= truth
+
+
+def test_a_margin_under_a_full_covariance():
+    rows = X.astype(float)
+    leads = Y * (rows @ BETA) / np.sqrt(np.einsum("ij,jk,ik->i", rows, SIGMA, rows))
+    budget = (kl() + mp.log(40 * mp.sqrt(200))) / 200
+    truth = oracles.kl_inverse(stats.norm.cdf(0.75 - leads).mean(), budget) / mp.ncdf(0.75)
+    certificate = jb.margin_pac_bayes(
+        X, Y, BETA, 4 * SIGMA, scale=0.25, margin=0.75, prior_mean=MEAN
+    )
+    assert_just_above(certificate.risk, truth)
 
 
 def test_two_root_n_bounds_the_moment_also_for_few_rows():
