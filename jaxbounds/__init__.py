@@ -25,15 +25,14 @@ from jaxbounds._classes.shapes import (
     norm_constraint,
     quadratic,
 )
-from jaxbounds._complexity.calculus import transformed_complexity
-from jaxbounds._complexity.comparison import (
+from jaxbounds._complexity.calculus import (
+    Interval,
     gaussian_from_rademacher,
-    paper_lower_bound,
-    paper_variance_bound,
     rademacher_from_gaussian,
+    transformed_complexity,
 )
+from jaxbounds._complexity.comparison import paper_lower_bound, paper_variance_bound
 from jaxbounds._complexity.covering.best import log_covering_number
-from jaxbounds._complexity.covering.cap import log_cap_fraction
 from jaxbounds._complexity.covering.chaining import chaining_bound
 from jaxbounds._complexity.covering.counting import log_constrained_lattice_covering
 from jaxbounds._complexity.covering.lattice import log_lattice_covering
@@ -90,6 +89,7 @@ __all__ = [
     "Estimate",
     "FeatureMap",
     "Fit",
+    "Interval",
     "LinearClass",
     "Preparation",
     "Report",
@@ -129,7 +129,6 @@ __all__ = [
     "l1_ball_bound",
     "label_product",
     "log_cap_covering",
-    "log_cap_fraction",
     "log_constrained_lattice_covering",
     "log_covering_number",
     "log_lattice_covering",

@@ -1,4 +1,7 @@
-"""How a Rademacher complexity changes when every function of the class is transformed."""
+"""From one complexity to another: of a transformed class, or for the other kind of σ."""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +9,16 @@ from jax import Array
 
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
-from jaxbounds._numerics.precision import same_floats
+from jaxbounds._numerics.precision import eps, same_floats
+
+_AT_LEAST_ONE = checks.Range(lambda n: (n >= 1) & (n < math.inf), "at least 1")
+
+
+class Interval(NamedTuple):
+    """A lower and an upper bound on one quantity, which hold together."""
+
+    lower: Array
+    upper: Array
 
 
 def transformed_complexity(
@@ -42,3 +54,45 @@ def _transformed(complexity: Array, shift: Array, scale: Array, lipschitz: Array
     # A factor of 0 leaves a single function, even of an unbounded class.
     product = jnp.where(unbounded & (factor > 0), jnp.inf, product)
     return safe.nan_unless(safe.all_finite(shift), product)
+
+
+def gaussian_from_rademacher(rademacher: Numbers, n: Numbers) -> Interval:
+    """The range of the Gaussian complexity: from sqrt(2/π) to sqrt(2 ln 2n) times the Rademacher.
+
+    Examples:
+        >>> print("{:.2f} {:.2f}".format(*jb.gaussian_from_rademacher(1.0, n=1)))
+        0.80 1.18
+    """
+    return _gaussian_range(*_checked("rademacher", rademacher, n))
+
+
+def rademacher_from_gaussian(gaussian: Numbers, n: Numbers) -> Interval:
+    """The range of the Rademacher complexity: `gaussian_from_rademacher`, solved the other way.
+
+    Examples:
+        >>> print("{:.2f} {:.2f}".format(*jb.rademacher_from_gaussian(1.0, n=1)))
+        0.85 1.25
+    """
+    return _rademacher_range(*_checked("gaussian", gaussian, n))
+
+
+def _checked(name: str, complexity: Numbers, n: Numbers) -> tuple[Array, Array]:
+    complexity = same_floats(checks.scalar(name, complexity, checks.UPPER_BOUND))
+    return complexity, checks.scalar("n", n, _AT_LEAST_ONE).astype(complexity.dtype)
+
+
+def _ratios(n: Array) -> tuple[Array, Array]:
+    least = safe.nan_unless(n == n, jnp.full_like(n, math.sqrt(2 / math.pi) * (1 - 4 * eps(n))))
+    return least, jnp.sqrt(2 * jnp.log(2 * n))
+
+
+@jax.jit
+def _gaussian_range(rademacher: Array, n: Array) -> Interval:
+    least, most = _ratios(n)
+    return Interval(rademacher * least, rademacher * most)
+
+
+@jax.jit
+def _rademacher_range(gaussian: Array, n: Array) -> Interval:
+    least, most = _ratios(n)
+    return Interval(gaussian / most, gaussian / least)

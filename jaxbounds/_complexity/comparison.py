@@ -1,4 +1,4 @@
-"""Weaker bounds from Tulabandhula and Rudin's paper, and the bounds between the complexities."""
+"""Two weaker bounds from Tulabandhula and Rudin's paper, for comparison."""
 
 import math
 
@@ -11,15 +11,14 @@ from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_vali
 from jaxbounds._complexity.closed_forms import largest_norm
 from jaxbounds._complexity.lower import lower_roots
 from jaxbounds._complexity.trace import checked_with_gamma, on_simplex
-from jaxbounds._numerics import checks, linalg, safe
+from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.precision import dot, eps, same_floats
+from jaxbounds._numerics.precision import dot, eps
 from jaxbounds._solvers.subspace import Subspace
 from jaxbounds._solvers.trace import solve_trace, trace_root
 
 # The largest E max|g_i| / ln n over n ≥ 2, reached at n = 2: 1.6279.
 _GAUSSIAN_CONSTANT = 2 / math.sqrt(math.pi) / math.log(2)
-_AT_LEAST_ONE = checks.Range(lambda n: (n >= 1) & (n < math.inf), "at least 1")
 
 
 def paper_lower_bound(X: Numbers, F: LinearClass, *, mask: Numbers | None = None) -> Array:
@@ -82,45 +81,3 @@ def _paper_variance_bound(
             longest == jnp.inf, jnp.inf, 4 * (safe.norm(X, axis=1).max() * longest) ** 2 * p / n
         )
     return safe.nan_unless(is_valid(F) & safe.all_finite(X, gamma) & (n > 0), value)
-
-
-def gaussian_from_rademacher(rademacher: Numbers, n: Numbers) -> tuple[Array, Array]:
-    """The range of the Gaussian complexity: from sqrt(2/π) to sqrt(2 ln 2n) times the Rademacher.
-
-    Examples:
-        >>> print("{:.2f} {:.2f}".format(*jb.gaussian_from_rademacher(1.0, n=1)))
-        0.80 1.18
-    """
-    return _gaussian_range(*_checked("rademacher", rademacher, n))
-
-
-def rademacher_from_gaussian(gaussian: Numbers, n: Numbers) -> tuple[Array, Array]:
-    """The range of the Rademacher complexity: `gaussian_from_rademacher`, solved the other way.
-
-    Examples:
-        >>> print("{:.2f} {:.2f}".format(*jb.rademacher_from_gaussian(1.0, n=1)))
-        0.85 1.25
-    """
-    return _rademacher_range(*_checked("gaussian", gaussian, n))
-
-
-def _checked(name: str, complexity: Numbers, n: Numbers) -> tuple[Array, Array]:
-    complexity = same_floats(checks.scalar(name, complexity, checks.UPPER_BOUND))
-    return complexity, checks.scalar("n", n, _AT_LEAST_ONE).astype(complexity.dtype)
-
-
-def _ratios(n: Array) -> tuple[Array, Array]:
-    least = safe.nan_unless(n == n, jnp.full_like(n, math.sqrt(2 / math.pi) * (1 - 4 * eps(n))))
-    return least, jnp.sqrt(2 * jnp.log(2 * n))
-
-
-@jax.jit
-def _gaussian_range(rademacher: Array, n: Array) -> tuple[Array, Array]:
-    least, most = _ratios(n)
-    return rademacher * least, rademacher * most
-
-
-@jax.jit
-def _rademacher_range(gaussian: Array, n: Array) -> tuple[Array, Array]:
-    least, most = _ratios(n)
-    return gaussian / most, gaussian / least

@@ -1,32 +1,25 @@
 """The expected Rademacher complexity E R̂, a property of the distribution and not of one sample."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbounds._complexity.calculus import Interval
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, OPEN_UNIT, Numbers
 from jaxbounds._numerics.precision import same_floats
 
 
-class Interval(NamedTuple):
-    """Two ends that hold together with probability 1 − δ."""
-
-    lower: Array
-    upper: Array
-
-
-def expected_complexity_bound(radius: Numbers, *, row_norm: Numbers, n: Numbers) -> Array:
+def expected_complexity_bound(n: Numbers, *, radius: Numbers, row_norm: Numbers) -> Array:
     """E R̂ ≤ radius·row_norm/√n, for the ℓ2 ball and samples of n examples.
 
     ‖x‖₂ ≤ row_norm must hold for the distribution, not just for one sample. For a kernel it is
     k(x, x) ≤ row_norm², so 1 for the Gaussian kernel.
 
     Examples:
-        >>> print(jb.expected_complexity_bound(2.0, row_norm=1.0, n=16))
+        >>> print(jb.expected_complexity_bound(16, radius=2.0, row_norm=1.0))
         0.5
     """
     radius = checks.scalar("radius", radius, NOT_NEGATIVE)

@@ -19,13 +19,13 @@ from jaxbounds._numerics.precision import same_floats
 _ROUND_SUMS = 2**24
 
 
-def finite_class_lemma(*, size: Numbers, n: Numbers, value_bound: Numbers = 1.0) -> Array:
+def finite_class_lemma(*, size: Numbers, n: Numbers, value_bound: Numbers) -> Array:
     """R̂ ≤ B·sqrt(2·ln K/n) on any n examples, for K functions with values in [−B, B].
 
     K is `size` and B is `value_bound`. `finite_class_bound` is tighter once the values are known.
 
     Examples:
-        >>> print(f"{jb.finite_class_lemma(size=100, n=1000):.3f}")
+        >>> print(f"{jb.finite_class_lemma(size=100, n=1000, value_bound=1.0):.3f}")
         0.096
     """
     size, n = checks.scalar("size", size, checks.SIZE), checks.scalar("n", n, checks.SIZE)

@@ -18,7 +18,7 @@ FIXED_KEY = "the key and the number of draws were not chosen by the result"
 
 
 def risk_bound(
-    empirical: Numbers,
+    mean_loss: Numbers,
     complexity: Numbers,
     n: Numbers,
     *,
@@ -28,12 +28,12 @@ def risk_bound(
     mgf_bound: Numbers | None = None,
     delta: Numbers = 0.05,
 ) -> Certificate:
-    """empirical + 2κ·complexity + c·sqrt(2·ln(1/δ)/n), for any fixed class of functions.
+    """mean_loss + 2κ·complexity + c·sqrt(2·ln(1/δ)/n), for any fixed class of functions.
 
     The loss lies in [0, c] and is κ-Lipschitz. For a linear class `certify` does all of this.
 
     Args:
-        empirical: The model's mean loss on the sample.
+        mean_loss: The model's mean loss on the sample.
         complexity: A sure upper bound on the class's Rademacher complexity on the sample.
         n: The number of examples.
         loss: By default the ramp with margin 1, on two labels.
@@ -50,7 +50,7 @@ def risk_bound(
     """
     if (draws is None) != (mgf_bound is None) or (expected and draws is not None):
         raise ValueError("Pass draws and mgf_bound together, and neither with expected=True.")
-    empirical, n = checks.scalar("empirical", empirical, NOT_NEGATIVE), inputs.sample_size(n)
+    empirical, n = checks.scalar("mean_loss", mean_loss, NOT_NEGATIVE), inputs.sample_size(n)
     noise = None
     if draws is None:
         complexity = checks.scalar("complexity", complexity, checks.UPPER_BOUND)

@@ -14,9 +14,9 @@ EXPECTED = binom.pmf(ONES, N, SHARE) @ EMPIRICAL
 
 
 def test_the_bound_holds_and_is_nearly_reached():
-    bound = jb.expected_complexity_bound(1.0, row_norm=1.0, n=N)
+    bound = jb.expected_complexity_bound(N, radius=1.0, row_norm=1.0)
     assert EXPECTED <= EMPIRICAL[N] <= bound <= 1.26 * EMPIRICAL[N]
-    assert jb.expected_complexity_bound(3.0, row_norm=5.0, n=100) == pytest.approx(1.5)
+    assert jb.expected_complexity_bound(100, radius=3.0, row_norm=5.0) == pytest.approx(1.5)
 
 
 @pytest.mark.parametrize("samples", [(), (50,)], ids=["one sample", "a batch"])

@@ -92,8 +92,8 @@ def test_the_rules_against_enumeration():
     ("call", "message"),
     [
         (lambda: jb.finite_class_bound([1.0, 2.0]), "values must be a matrix"),
-        (lambda: jb.finite_class_lemma(size=0, n=5), "size must be a whole number"),
-        (lambda: jb.finite_class_lemma(size=2, n=0.5), "n must be a whole number"),
+        (lambda: jb.finite_class_lemma(size=0, n=5, value_bound=1), "size must be a whole number"),
+        (lambda: jb.finite_class_lemma(size=2, n=0.5, value_bound=1), "n must be a whole number"),
         (lambda: jb.finite_class_complexity(KEY, table(0), delta=1), "delta"),
         (lambda: jb.l1_ball_bound(table(0), -1), "radius"),
         (lambda: jb.transformed_complexity(-0.1), "complexity must be at least 0"),

@@ -9,7 +9,6 @@ def cut_ball(radius, C, d):
 
 
 CASES = [
-    Case("log_cap_fraction", lambda t: jb.log_cap_fraction(7, t).sum(), {"t": [-0.6, 0.1, 0.7]}),
     Case(
         "log_cap_covering",
         lambda X, radius, C, d, eps: jb.log_cap_covering(X, cut_ball(radius, C, d), eps),

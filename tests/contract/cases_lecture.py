@@ -39,7 +39,7 @@ CASES = [
     ),
     Case(
         "expected_complexity_bound",
-        lambda radius, row_norm: jb.expected_complexity_bound(radius, row_norm=row_norm, n=9),
+        lambda radius, row_norm: jb.expected_complexity_bound(9, radius=radius, row_norm=row_norm),
         {"radius": 2.0, "row_norm": 0.7},
     ),
     Case(

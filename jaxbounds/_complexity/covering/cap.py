@@ -12,9 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbounds._numerics import checks
-from jaxbounds._numerics.checks import NOT_NAN, Numbers
-from jaxbounds._numerics.precision import eps, same_floats
+from jaxbounds._numerics.precision import eps
 
 # The integral stops where its integrand has fallen by e⁻⁴⁰. Up to there 32 nodes are exact to
 # the rounding of float64.
@@ -22,28 +20,13 @@ _DECAY = 40.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 
 
-def log_cap_fraction(p: int, t: Numbers) -> Array:
+@functools.partial(jax.jit, static_argnums=0)
+def log_cap_fraction(p: int, t: Array) -> Array:
     """ln α, where α is the share of the unit ball in p dimensions that has β₁ ≤ t.
 
     For 0 ≤ t ≤ 1, α = 1 − ½·I_{1−t²}((p+1)/2, ½), with I the regularized incomplete beta
     function, and α(−t) = 1 − α(t). The result is rounded up.
-
-    Args:
-        p: The dimension, a Python integer.
-        t: The signed distance from the centre to the plane, of any shape.
-
-    Examples:
-        >>> print(np.exp(jb.log_cap_fraction(3, [-0.5, 0.0, 0.5, 1.0])).round(3))
-        [0.156 0.5   0.844 1.   ]
     """
-    t = checks.floats("t", t)
-    if not checks.is_traced(t):
-        checks.within("t", t, NOT_NAN)
-    return _log_cap_fraction(checks.static_count("p", p), same_floats(t))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _log_cap_fraction(p: int, t: Array) -> Array:
     # NaN counts as a cut, so that it reaches the value and the gradient.
     cuts, keeps_centre = ~(jnp.abs(t) >= 1), t >= 0
     distance = jnp.where(cuts, jnp.where(keeps_centre, t, -t), 0)
