@@ -170,7 +170,7 @@ def _plan(
         F, factor, for_tuning = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
         payment += for_tuning
     if sampled:
-        F, inside = membership.with_linear_terms_widened(F, beta / widening)
+        F, inside = membership.widened_for_sampling(F, beta / widening)
         valid &= inside
     # With J labels: √2 for the lead over the others, √2 for vector contraction, √J for the columns.
     factor *= widening * (2 * math.sqrt(beta.shape[1]) if beta.ndim == 2 else 1)

@@ -14,6 +14,7 @@ from jaxbounds._classes.ellipsoids import has_weight, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, is_round_ball
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.precision import eps
+from jaxbounds._risk import equalities
 from jaxbounds._risk.tuning import RATIO
 from jaxbounds._solvers.trace import trace_root
 
@@ -50,7 +51,10 @@ def _holds(term: Constraint, beta: Array) -> Array:
             left, constant, uncancelled = jnp.sqrt(left), term.radius, jnp.sqrt(uncancelled)
         rounding = _ROUNDINGS * eps(beta) * uncancelled
     slack = TOLERANCE * jnp.abs(constant) + rounding
-    return (jnp.isfinite(left) & (left <= constant + slack)).all()
+    met = left <= constant + slack
+    if equalities.can_be_equality(term):
+        met = jnp.where(term.constant == 0, equalities.is_met(term, beta), met)
+    return (jnp.isfinite(left) & met).all()
 
 
 @jax.jit
@@ -105,12 +109,13 @@ def ball_radius(F: LinearClass) -> Array | None:
     return jnp.stack(radii).min() if radii else None
 
 
-def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
-    """F with its half-spaces and cones moved out by all that `holds` tolerates, and if β is inside.
+def widened_for_sampling(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
+    """F with half-spaces, cones and equalities moved out by all that `holds` tolerates.
 
-    The amount is the same for every β. Moving them to β would fit the class to the labels.
+    Also whether β is inside the first two. The amount is the same for every β: moving them to β
+    would fit the class to the labels.
     """
-    if all(map(has_weight, F.terms)):
+    if all(has_weight(term) and not equalities.can_be_equality(term) for term in F.terms):
         return F, jnp.asarray(True)
     p, reach = len(beta), ball_radius(F)
     if reach is None:
@@ -119,7 +124,9 @@ def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass,
     bounded = reach != jnp.inf
     reach, terms, inside = jnp.where(bounded, reach, 0), list(F.terms), jnp.asarray(True)
     for k, term in enumerate(F.terms):
-        if not has_weight(term):
+        if equalities.can_be_equality(term):
+            terms[k] = equalities.widened(term, reach, p)
+        elif not has_weight(term):
             size = jnp.abs(jnp.where(term.constant == jnp.inf, 0, term.constant))
             constant = term.constant + TOLERANCE * (3 * size + term.size(p) * reach)
             terms[k] = term.with_constant(constant)

@@ -1,0 +1,51 @@
+"""A β that `certify` accepts on an equality lies in the class whose complexity it takes."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxbounds as jb
+from tests.risk.test_certify import KEY, X, Y
+
+EQUALITIES = {
+    "energy": lambda M: jb.energy(M, 0.0),
+    "sparse_labels": lambda M: jb.sparse_labels(M, 0.0),
+    "bounded_labels": lambda M: jb.bounded_labels(M, 0.0),
+    "ellipsoid": lambda M: jb.ellipsoid(M.T @ M, 0.0),
+}
+
+
+@pytest.mark.parametrize("name", ["energy", "sparse_labels", "bounded_labels"])
+def test_a_large_row_does_not_excuse_a_violation_of_a_small_one(name):
+    F = jb.ball(2.0) & EQUALITIES[name](np.array([[1e6, 1e6, 0], [0, 0, 1]]))
+    assert jb.certify(X, Y, [1.0, -1.0, 0.0], F).risk < np.inf
+    with pytest.raises(ValueError, match="outside the class"):
+        jb.certify(X, Y, [1.0, -1.0, 1.0], F)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [*((name, None) for name in EQUALITIES), ("energy", KEY), ("ellipsoid", KEY)]
+)
+def test_the_complexity_covers_every_accepted_miss(name, key):
+    # β is held near the diagonal, so that all of its entries are large at once.
+    p, a = 16, np.repeat([1.0, -1.0], 8)
+    near_diagonal = jb.energy(np.eye(p) - 1 / p - np.outer(a, a) / p, 1e-4)
+    F = jb.ball(4.01) & EQUALITIES[name](a[None]) & near_diagonal
+    betas = np.float32(1 + np.geomspace(1e-7, 1e-2, 100)[:, None] * a)
+
+    def complexity(beta):
+        return jb.certify([a], [1.0], beta, F, tuned=False, key=key, draws=4).complexity
+
+    complexities = np.asarray(jax.jit(jax.vmap(complexity))(betas))
+    accepted = ~np.isnan(complexities)
+    assert accepted[0] and not accepted[-1]
+    # With one row, and with −β accepted too, the complexity is at least the prediction.
+    assert (complexities / 2 >= betas.astype(float) @ a)[accepted].all()
+
+
+def test_a_fit_under_equalities_is_accepted_and_a_key_still_sees_them():
+    F = jb.ball(2.0) & jb.energy([[0.3, 1.1, -0.7]], 0.0) & jb.halfspaces([[-1.0, 0, 0]], 0.0)
+    beta = jb.fit(X, Y, F, loss="hinge").beta
+    certificate = jb.certify(X, Y, beta, F, tuned=False, key=KEY)
+    exact = jb.rademacher_complexity(KEY, X, F).mean
+    assert certificate.complexity == pytest.approx(2 * float(exact), rel=2e-3)
