@@ -32,7 +32,7 @@ def _as_solved(term: Constraint, p: int) -> Ellipsoids:
 def _room(E: Ellipsoids, sizes: Array) -> Array:
     """By what length a β with entries of these sizes may miss: 5/7 of what `whiten` allows."""
     ratio = sum_rounding(sizes, E.p) / (7 * eps(sizes) ** 0.25)
-    ratios = np.where(E.is_factored, ratio, math.sqrt(ratio)).astype(sizes.dtype)
+    ratios = jnp.asarray(np.where(E.is_factored, ratio, math.sqrt(ratio)), sizes.dtype)
     return ratios * E.magnitude(jnp.maximum(sizes, tiny(sizes)))
 
 

@@ -122,7 +122,7 @@ def gaussian_certificate(
     """`pac_bayes` without the checks. A draw errs unless it leads by `margin` deviations."""
     valid = SIGNS.are_valid(y, mask)
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
-    valid &= safe.all_finite(X, beta, covariance, prior_mean, catoni, delta, U, margin) & (n > 0)
+    valid &= safe.all_finite(X, beta, covariance, prior_mean, catoni, delta, U) & (n > 0)
 
     # Only a row's direction matters, so its size is kept from overflowing.
     rows = X if U is None else jnp.concatenate([X, U])
