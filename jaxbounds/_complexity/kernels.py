@@ -71,6 +71,8 @@ def kernel_trace_bound(
         >>> print(f"{jb.kernel_trace_bound(rbf_kernel(X), 5.0, **knowledge):.3f}")
         0.120
     """
+    # The matrices keep the errors of the type they came in, however wide the arithmetic is.
+    given_eps = max(map(_eps_as_given, (K_XX, K_XU, K_UU)))
     diagonal, mask = _checked_diagonal(K_XX, mask)
     radius = checks.scalar("radius", radius, NOT_NEGATIVE)
     missing = [name for name, x in {"K_XU": K_XU, "K_UU": K_UU, "c": c}.items() if x is None]
@@ -80,8 +82,7 @@ def kernel_trace_bound(
         raise TypeError(f"Knowledge needs K_XU, K_UU and c together. Pass {' and '.join(missing)}.")
 
     K_XU, K_UU, operator = _checked_knowledge(len(diagonal), K_XU, K_UU, operator, mask)
-    # The matrices keep the errors of the type they came in, however wide the arithmetic is.
-    rounding = (len(K_UU) + 8) * max(map(eps, (diagonal, K_XU, K_UU)))
+    rounding = (len(K_UU) + 8) * max(given_eps, *map(eps, (diagonal, K_XU, K_UU)))
     problem = _Problem(diagonal, K_XU, K_UU, operator, radius, checks.scalar("c", c, NOT_NEGATIVE))
     bound = _knowledge_bound(same_floats(problem), mask, rounding)
     if not checks.is_traced(bound) and np.isnan(bound):
@@ -90,6 +91,11 @@ def kernel_trace_bound(
             "they give a negative squared length. Compute all three with the same parameters."
         )
     return bound
+
+
+def _eps_as_given(matrix: Numbers) -> float:
+    is_array = isinstance(matrix, jax.Array | np.ndarray)
+    return eps(matrix) if is_array and jnp.issubdtype(matrix.dtype, jnp.floating) else 0.0
 
 
 def _checked_diagonal(K_XX: Numbers, mask: Numbers | None) -> tuple[Array, Array | None]:

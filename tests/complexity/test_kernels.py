@@ -133,3 +133,11 @@ def test_bad_input_is_named(change, message):
     good = {**grams(*points(4, 2), gaussian), "radius": 1.0, "c": 0.01}
     with pytest.raises((ValueError, TypeError), match=message):
         jb.kernel_trace_bound(**{**good, **change})
+
+
+def test_half_precision_matrices_keep_their_rounding():
+    # x·x rounds to 1, as if x were u. But f = ±e₂ meets the knowledge, and has f(x) = ±0.015.
+    x, u = np.array([[1, 0.015]]), np.array([[1.0, 0]])
+    grams = {"K_XX": x @ x.T, "K_XU": x @ u.T, "K_UU": u @ u.T}
+    halves = {name: matrix.astype(np.float16) for name, matrix in grams.items()}
+    assert 0.015 <= jb.kernel_trace_bound(**halves, radius=1.0, c=0.0) < 0.2
