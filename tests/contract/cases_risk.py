@@ -26,6 +26,10 @@ def pac_bayes(X, beta, covariance, scale, delta, U):
     return jb.pac_bayes(X, Y, beta, covariance, **options).risk
 
 
+def margin_pac_bayes(X, beta, covariance, margin):
+    return jb.margin_pac_bayes(X, Y, beta, covariance, margin=margin, catoni=1.0).risk
+
+
 def covering(X, radius, delta, d, margin):
     F = jb.ball(radius) & jb.halfspaces(np.float32([[0, 1, 0]]), d)
     beta = BETA.astype(np.float32)
@@ -54,6 +58,11 @@ CASES = [
     Case("certify", smooth, {**MODEL, "U": U, "c": 6.0, "margin": 0.8}),
     Case("certify with a key", sampled, {**MODEL, "clip": 0.9}),
     Case("pac_bayes", pac_bayes, {"X": X, "beta": BETA, **PRIOR}),
+    Case(
+        "margin_pac_bayes",
+        margin_pac_bayes,
+        {"X": X, "beta": np.array([3.0, 0.2, -0.1]), "covariance": 0.8, "margin": 0.7},
+    ),
     Case(
         "covering_bound", covering, {"X": X, "radius": 1.7, "delta": 0.05, "d": 0.3, "margin": 0.2}
     ),
