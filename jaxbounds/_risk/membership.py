@@ -1,22 +1,29 @@
 """Whether β lies in its class up to rounding, and by how much the class must grow to hold it."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbounds._classes.constraints import Cones, Constraint, Halfspaces, Norm
 from jaxbounds._classes.ellipsoids import has_weight, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, is_round_ball
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.precision import eps
+from jaxbounds._risk import equalities
+from jaxbounds._risk.tuning import RATIO
 from jaxbounds._solvers.trace_root import trace_root
 
 # Relative, and the same in float64, where a model that was trained in float32 may be certified.
 TOLERANCE = 1e-5
+# How often a left side may have been rounded, at the size of its terms before they cancel.
+_ROUNDINGS = 16
+# The share of δ for all widenings beyond the first, which only cancelling terms call for.
+_SHARE_OF_WIDER = 1e-6
 
 
 def _linear_scale(term: Constraint, beta: Array) -> Array:
@@ -42,9 +49,12 @@ def _holds(term: Constraint, beta: Array) -> Array:
         uncancelled = jax.tree.map(jnp.abs, term).left_side(jnp.abs(beta))
         if isinstance(term, Norm) and term.squared:
             left, constant, uncancelled = jnp.sqrt(left), term.radius, jnp.sqrt(uncancelled)
-        rounding = 16 * eps(beta) * uncancelled
+        rounding = _ROUNDINGS * eps(beta) * uncancelled
     slack = TOLERANCE * jnp.abs(constant) + rounding
-    return (jnp.isfinite(left) & (left <= constant + slack)).all()
+    met = left <= constant + slack
+    if equalities.can_be_equality(term):
+        met = jnp.where(term.constant == 0, equalities.is_met(term, beta), met)
+    return (jnp.isfinite(left) & met).all()
 
 
 @jax.jit
@@ -79,25 +89,46 @@ def least_multiple(terms: Iterable[Constraint], beta: Array) -> Array:
     return safe.largest(jnp.stack(multiples))
 
 
-def with_linear_terms_widened(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
-    """F with its half-spaces and cones moved out by all that `holds` tolerates, and if β is inside.
+def least_widening(F: LinearClass, beta: Array) -> Array:
+    """The least λ ≥ 1 such that β/λ meets the positive constants of F's ellipsoids."""
+    return lax.stop_gradient(jnp.maximum(least_multiple(filter(has_weight, F.terms), beta), 1))
 
-    The amount is the same for every β. Moving them to β would fit the class to the labels.
+
+def paid_widening(least: Array) -> tuple[Array, Array]:
+    """A factor of at least `least` from a fixed list, and what choosing it adds to ln(1/δ)."""
+    first = 1 + TOLERANCE + 2 * _ROUNDINGS * eps(least)
+    k = jnp.maximum(jnp.ceil(jnp.log(least / first) / math.log(RATIO)), 0)
+    # The weights 1/(k(k + 1)) add up to 1.
+    wider = jnp.log(k * (k + 1) / _SHARE_OF_WIDER)
+    return first * RATIO**k, jnp.where(k == 0, -math.log1p(-_SHARE_OF_WIDER), wider)
+
+
+def ball_radius(F: LinearClass) -> Array | None:
+    """The radius of F's smallest ℓ2 ball, if it has one."""
+    radii = [term.constant for term in F.terms if is_round_ball(term)]
+    return jnp.stack(radii).min() if radii else None
+
+
+def widened_for_sampling(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
+    """F with half-spaces, cones and equalities moved out by all that `holds` tolerates.
+
+    Also whether β is inside the first two. The amount is the same for every β: moving them to β
+    would fit the class to the labels.
     """
-    if all(map(has_weight, F.terms)):
+    if all(has_weight(term) and not equalities.can_be_equality(term) for term in F.terms):
         return F, jnp.asarray(True)
-    p = len(beta)
-    if radii := [term.constant for term in F.terms if is_round_ball(term)]:
-        reach = jnp.stack(radii).min()
-    else:
+    p, reach = len(beta), ball_radius(F)
+    if reach is None:
         reach = trace_root(jnp.eye(p, dtype=beta.dtype), outer_ellipsoids(F, p), None)[0]
     # Without a bound on ‖β‖ the certificate is +∞ anyway.
     bounded = reach != jnp.inf
     reach, terms, inside = jnp.where(bounded, reach, 0), list(F.terms), jnp.asarray(True)
     for k, term in enumerate(F.terms):
-        if not has_weight(term):
+        if equalities.can_be_equality(term):
+            terms[k] = equalities.widened(term, reach, p)
+        elif not has_weight(term):
             size = jnp.abs(jnp.where(term.constant == jnp.inf, 0, term.constant))
-            constant = term.constant + TOLERANCE * (2 * size + term.size(p) * reach)
+            constant = term.constant + TOLERANCE * (3 * size + term.size(p) * reach)
             terms[k] = term.with_constant(constant)
             inside &= (term.left_side(beta) <= constant).all()
     return LinearClass(tuple(terms)), inside | ~bounded
