@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,9 +12,6 @@ from jax import Array
 from jaxbounds._numerics import checks
 from jaxbounds._study.columns import aligned, as_table
 from jaxbounds._study.features import FeatureMap, learn_feature_map
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 FEWEST_ROWS = 5
 _FIRST_SHARE = 0.4
@@ -91,7 +88,9 @@ def prepare(
     order, split = random.permutation(n), round(_FIRST_SHARE * n)
     spent = max(min(split, _ENOUGH_FOR_A_MAP) - sum(map(len, others)), 0)
     sources = [*others, table.iloc[order[:spent]]] if spent else others
-    reference: DataFrame = pd.concat(sources, ignore_index=True)
+    # Joining drops the dtype if the lists of categories differ, and counted rows shape X's list.
+    declared = {c: "category" for part in (table, *others) for c in part.select_dtypes("category")}
+    reference = pd.concat(sources, ignore_index=True).astype(declared)
     feature_map = learn_feature_map(random, reference, features, bool(intercept))
     mapped, U = feature_map(table), feature_map(sources[0])
     if others:

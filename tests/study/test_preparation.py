@@ -115,6 +115,17 @@ def test_odd_columns():
     np.testing.assert_array_equal(prepared.feature_map(X.astype({"zone": float})), prepared.X)
 
 
+@pytest.mark.parametrize("code", [2, 7], ids=["known code", "new code"])
+@pytest.mark.parametrize("dtype", ["category", int])
+@pytest.mark.parametrize("unlabeled_rows", [6, 60])
+def test_numbered_categories_stay_so_whatever_the_other_rows_hold(code, dtype, unlabeled_rows):
+    codes = np.arange(100) % 3
+    U = pd.DataFrame({"zone": codes[:unlabeled_rows]}).astype(dtype)
+    codes[jb.prepare(KEY, people(100)).second[0]] = code
+    prepared = jb.prepare(KEY, pd.DataFrame({"zone": pd.Categorical(codes)}), unlabeled=U)
+    assert prepared.feature_map.names == ["zone=0", "zone=1", "zone=2", "intercept"]
+
+
 def test_a_typo_leaves_a_column_numeric():
     U = people(80, seed=1).astype({"income": object})
     U.loc[3, "income"] = "1O0"

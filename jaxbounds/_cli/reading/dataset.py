@@ -70,8 +70,7 @@ def read_dataset(path: Path, hints: Hints, unlabeled: Path | None = None) -> Dat
         with blaming(unlabeled):
             parts.append(_like(X, features, sheet, other, hints))
         sheet.notes += [f"{unlabeled}: {note}" for note in other.notes]
-    text = dict.fromkeys(X.select_dtypes("category"), "category")
-    U = pd.concat(parts, ignore_index=True).astype(text) if parts else None
+    U = pd.concat(parts, ignore_index=True) if parts else None
     y = None if y is None else y.loc[has_label].reset_index(drop=True)
     return Dataset(X.loc[has_label].reset_index(drop=True), y, U, sheet)
 
