@@ -1,5 +1,6 @@
 """From raw cells to numbers: gaps are filled, and text becomes one indicator for each category."""
 
+import datetime
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -135,6 +136,11 @@ def _numbers(cells: "Series") -> tuple[np.ndarray, np.ndarray]:
     """The cells as floats, NaN where they are not, and which of those hold text."""
     import pandas as pd
 
+    def seconds(cell: Any) -> Any:
+        if isinstance(cell, datetime.date) and cell is not pd.NaT:
+            return pd.Timestamp(cell).timestamp()
+        return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
+
     is_text = np.zeros(len(cells), bool)
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, na_value=np.nan)
@@ -142,7 +148,7 @@ def _numbers(cells: "Series") -> tuple[np.ndarray, np.ndarray]:
         origin = pd.Timestamp(0, tz=cells.dt.tz) if cells.dtype.kind == "M" else pd.Timedelta(0)
         values = (cells - origin).dt.total_seconds().to_numpy(float)
     else:
-        parsed: Any = pd.to_numeric(cells.astype(object), errors="coerce")
+        parsed: Any = pd.to_numeric(pd.Series(map(seconds, cells), dtype=object), errors="coerce")
         values = parsed.to_numpy(float, na_value=np.nan)
         is_text = np.isnan(values) & (_words(cells) != "")
     if np.isinf(values).any():

@@ -126,6 +126,15 @@ def test_numbered_categories_stay_so_whatever_the_other_rows_hold(code, dtype, u
     assert prepared.feature_map.names == ["zone=0", "zone=1", "zone=2", "intercept"]
 
 
+def test_dates_are_numbers_also_as_python_objects():
+    days = pd.Series(pd.date_range("2020-01-01", periods=50)).mask(np.arange(50) == 3)
+    X = pd.DataFrame({"day": days, "wait": days - days[0]})
+    prepared = jb.prepare(KEY, X)
+    for form in (X.astype(object), X.assign(day=days.dt.date)):
+        np.testing.assert_allclose(prepared.feature_map(form), prepared.X)
+        np.testing.assert_allclose(jb.prepare(KEY, form).X, prepared.X)
+
+
 def test_a_typo_leaves_a_column_numeric():
     U = people(80, seed=1).astype({"income": object})
     U.loc[3, "income"] = "1O0"
