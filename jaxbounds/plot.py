@@ -1,6 +1,5 @@
 """Pictures of classes, bounds and certificates. Each function takes and returns matplotlib axes."""
 
-import decimal
 from collections.abc import Mapping
 
 import jax
@@ -17,6 +16,7 @@ from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk.certificate import Certificate
+from jaxbounds._study.figures import UP, significant
 from jaxbounds._study.report import Entry, Report
 
 try:
@@ -31,7 +31,6 @@ __all__ = ["certificate_parts", "complexity_curves", "gamma_curve", "region"]
 
 _GRID_POINTS = 400
 _CURVE_POINTS = 201
-_ROUND_UP = decimal.Context(3, decimal.ROUND_CEILING)
 _PARTS = ("empirical", "complexity", "confidence")
 
 
@@ -135,7 +134,7 @@ def gamma_curve(
         >>> from jaxbounds import plot
         >>> F = jb.ball(1.0) & jb.energy([[0.0, 10.0]], c=1.0)
         >>> plot.gamma_curve([[3.0, 0.0], [0.0, 4.0]], F).get_legend_handles_labels()[1]
-        ['trace bound', 'best: 1.69 at γ = 0.891']
+        ['trace bound', 'best: 1.7 at γ = 0.891']
     """
     X, F, mask = checked_sample(X, F, mask)
     count = count_weights(F, X.shape[1])
@@ -157,7 +156,7 @@ def gamma_curve(
 
     ax = _axes(ax)
     ax.plot(weights[order], bounds[order], label="trace bound")
-    label = f"best: {lowest:.3g} at γ = {best[index]:.3g}"
+    label = f"best: {significant(lowest, 3, UP)} at γ = {best[index]:.3g}"
     ax.plot(best[index], lowest, "o", clip_on=False, label=label)
     if bounds.max() > 3 * lowest > 0:
         ax.set_ylim(0.9 * lowest, 3 * lowest)
@@ -264,7 +263,7 @@ def certificate_parts(report: Mapping[str, Entry | Certificate], *, ax: Axes | N
         ax.barh(rows, widths, left=start, color=f"C{k}", label=part)
         start = start + widths
     for row, end, c in zip(rows, start, certificates.values(), strict=True):
-        text = f"{_ROUND_UP.create_decimal(float(c.risk)):g}" + (", vacuous" if c.vacuous else "")
+        text = significant(c.risk, 3, UP) + (", vacuous" if c.vacuous else "")
         ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center")
     if isinstance(report, Report):
         label = "median" if report.best.classes is None else "majority class"

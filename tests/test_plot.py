@@ -110,7 +110,7 @@ def test_certificate_parts_stack_up_to_the_risk(ax):
         [(0.125, 0.0625), (0.5, 0.25)],
         [(0.1875, 0.03125), (0.75, 0.5)],
     ]
-    assert [text.get_text() for text in ax.texts] == ["0.219", "1.25, vacuous", "Infinity, vacuous"]
+    assert [text.get_text() for text in ax.texts] == ["0.219", "1.25, vacuous", "inf, vacuous"]
     assert ax.get_yticklabels()[1].get_text() == "drawn (randomized)"
 
 
@@ -166,3 +166,8 @@ def test_only_plots_need_matplotlib():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "imported\n"
     assert 'pip install "jaxbounds[plot]"' in result.stderr.splitlines()[-1]
+
+
+def test_the_best_bound_in_the_legend_is_rounded_up():
+    X, F = [[1.2341, 0.0]], jb.ball(1.0) & jb.energy([[0.0, 10.0]], c=1.0)
+    assert plot.gamma_curve(X, F).get_legend_handles_labels()[1][1].startswith("best: 1.24 at")

@@ -10,6 +10,7 @@ import optax
 from sklearn import datasets
 
 import jaxbounds as jb
+from jaxbounds._study.figures import DOWN, UP, four_decimals
 
 LABELLED, UNLABELED, FEATURES = 200, 150, 30
 DRAWS, SUBSAMPLES, SUBSAMPLE_ROWS = 512, 1000, 100
@@ -75,7 +76,8 @@ def linear_classes(data: Data) -> dict[str, jb.LinearClass]:
 
 
 def interval(estimate: jb.Estimate) -> str:
-    return f"{estimate.mean:.4f} [{estimate.lower:.4f}, {estimate.upper:.4f}]"
+    lower, upper = four_decimals(estimate.lower, DOWN), four_decimals(estimate.upper, UP)
+    return f"{estimate.mean:.4f} [{lower}, {upper}]"
 
 
 def print_table(every: list[Data]) -> None:
@@ -97,10 +99,10 @@ def figures(X: np.ndarray, F: jb.LinearClass) -> tuple[str, ...]:
     key = jax.random.key(0)
     return (
         f"{jb.optimal_gamma(X, F)[0]:.3f}",
-        f"{jb.lower_bound(X, F):.4f}",
+        four_decimals(jb.lower_bound(X, F), DOWN),
         interval(jb.rademacher_complexity(key, X, F, draws=DRAWS)),
         interval(jb.gaussian_complexity(key, X, F, draws=DRAWS)),
-        f"{jb.trace_bound(X, F):.4f}",
+        four_decimals(jb.trace_bound(X, F), UP),
     )
 
 

@@ -1,13 +1,14 @@
 """Results go to standard output, and everything else to standard error."""
 
 import csv
-import decimal
 import io
 import json
 import math
 import sys
 from collections.abc import Mapping
 from typing import Any
+
+from jaxbounds._study.figures import NEAREST, significant
 
 Record = dict[str, Any]
 
@@ -56,9 +57,8 @@ def print_table(records: list[Record], rounding: Mapping[str, str]) -> None:
     """Four digits of each number. `rounding` says which way a bound may move."""
 
     def shown(name: str, value: Any) -> str:
-        if isinstance(value, float) and math.isfinite(value):
-            context = decimal.Context(4, rounding.get(name, decimal.ROUND_HALF_EVEN))
-            return f"{float(context.create_decimal(value)):g}"
+        if isinstance(value, float):
+            return significant(value, 4, rounding.get(name, NEAREST))
         return "" if value is None else _printable(str(value))
 
     columns = []

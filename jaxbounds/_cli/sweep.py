@@ -1,6 +1,5 @@
 """`jaxbounds sweep`: the complexity of many files, over a grid of constants."""
 
-import decimal
 import functools
 import itertools
 import operator
@@ -28,17 +27,18 @@ from jaxbounds._cli.reading.sheet import InputError, listed
 from jaxbounds._complexity.lower import lower_bound
 from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import optimal_gamma, trace_bound
+from jaxbounds._study.figures import DOWN, NEAREST, UP
 from jaxbounds._study.knowledge import feature_signs
 from jaxbounds._study.preparation import prepare
 from jaxbounds._sweep.run import BadCaseWarning, sweep
 
 _PAD = {"X": "n p", "U": "m p", "signs": "p", "edges": "e _", "weights": "e"}
 _ROUNDING = {
-    "lower_bound": decimal.ROUND_FLOOR,
-    "monte_carlo_lower": decimal.ROUND_FLOOR,
-    "monte_carlo": decimal.ROUND_HALF_EVEN,
-    "monte_carlo_upper": decimal.ROUND_CEILING,
-    "trace_bound": decimal.ROUND_CEILING,
+    "lower_bound": DOWN,
+    "monte_carlo_lower": DOWN,
+    "monte_carlo": NEAREST,
+    "monte_carlo_upper": UP,
+    "trace_bound": UP,
 }
 _DATA_FILE = re.compile(
     r"(?!readme|licen[cs]e|copying|makefile|~\$)[^.]+"

@@ -1,6 +1,5 @@
 """What `compare` returns, and how it shows."""
 
-import decimal
 import html
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from jax import Array
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._risk.certificate import Certificate
 from jaxbounds._study.features import FeatureMap
+from jaxbounds._study.figures import UP, four_decimals
 from jaxbounds._study.preparation import Preparation, host_random
 from jaxbounds._study.targets import decisions
 
@@ -141,7 +141,7 @@ class Report(Mapping[str, Entry]):
                 notes += ("randomized classifier",)
             if entry.risk >= entry.certificate.ceiling:
                 notes += ("vacuous",)
-            figures = _figure(entry.risk, up=True), _figure(entry.training_error)
+            figures = four_decimals(entry.risk, UP), four_decimals(entry.training_error)
             return name, *figures, str(entry.labels_used), ", ".join(notes)
 
         (n, p), certificate = self.preparation.X.shape, self.best.certificate
@@ -150,7 +150,7 @@ class Report(Mapping[str, Entry]):
             ("method", "certificate", "training error", "labels used", ""),
             *(row(name, entry) for name, entry in self.entries.items()),
             row("best", self.best, f"{self.best.name}, sharing δ"),
-            (constant, "", _figure(self.baseline), str(n), ""),
+            (constant, "", four_decimals(self.baseline), str(n), ""),
         ]
         return (
             f"Bounds on {certificate.quantity} at δ = {certificate.delta:g}, "
@@ -158,14 +158,3 @@ class Report(Mapping[str, Entry]):
             rows,
             'Each holds by itself. To pick the smallest, quote "best", which pays for the choice.',
         )
-
-
-def _figure(value: float, up: bool = False) -> str:
-    """Four decimals, or four digits of a smaller number. People quote a risk, so it goes up."""
-    exact = decimal.Decimal(value)
-    if not exact.is_finite():
-        return str(value)
-    rounding = decimal.ROUND_CEILING if up else decimal.ROUND_HALF_EVEN
-    if 0 < value < 1e-3 or value > 1e9:
-        return f"{decimal.Context(4, rounding).create_decimal(exact):.3e}"
-    return str(exact.quantize(decimal.Decimal("0.0001"), rounding))

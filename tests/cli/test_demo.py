@@ -1,7 +1,9 @@
 import re
 
 import pytest
+from sklearn.datasets import load_digits
 
+import jaxbounds as jb
 from jaxbounds._cli import demo
 
 
@@ -18,6 +20,10 @@ def test_demo_prints_figures_that_agree_with_each_other(capsys):
         assert 0 < lower <= low < high <= upper
     for ball, *knowledge in (rows[:6], rows[6:]):
         assert all(row[2] < ball[2] for row in knowledge)
+    digits = demo.load("digits", load_digits())
+    for row, F in zip(rows, demo.quadratic_classes(digits).values(), strict=False):
+        assert 0 <= float(jb.lower_bound(digits.X, F)) - row[1] < 1e-4
+        assert 0 <= row[-1] - float(jb.trace_bound(digits.X, F)) < 1e-4
     descended, best = re.search(r"→ (\S+)\noptimal_gamma: (\S+)", text).groups()
     assert float(descended) == pytest.approx(float(best), abs=2e-3)
     assert "data sets per second" in text
