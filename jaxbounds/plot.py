@@ -17,7 +17,7 @@ from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk.certificate import Certificate
 from jaxbounds._study.figures import UP, significant
-from jaxbounds._study.report import Entry, Report
+from jaxbounds._study.report import Entry, Report, baseline_name
 
 try:
     import matplotlib.pyplot as plt
@@ -266,7 +266,7 @@ def certificate_parts(report: Mapping[str, Entry | Certificate], *, ax: Axes | N
         text = significant(c.risk, 3, UP) + (", vacuous" if c.vacuous else "")
         ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center")
     if isinstance(report, Report):
-        label = "median" if report.best.classes is None else "majority class"
+        label = baseline_name(report)
         ax.axvline(report.baseline, color="0.4", linestyle="--", linewidth=1, label=label)
     quantities = {c.quantity for c in certificates.values()}
     ax.set_yticks(rows, names)

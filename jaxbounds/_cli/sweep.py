@@ -27,8 +27,8 @@ from jaxbounds._cli.reading.sheet import InputError, listed
 from jaxbounds._complexity.lower import lower_bound
 from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import optimal_gamma, trace_bound
+from jaxbounds._study.features import feature_signs
 from jaxbounds._study.figures import DOWN, NEAREST, UP
-from jaxbounds._study.knowledge import feature_signs
 from jaxbounds._study.preparation import prepare
 from jaxbounds._sweep.run import BadCaseWarning, sweep
 

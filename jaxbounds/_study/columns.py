@@ -106,7 +106,10 @@ class Categories:
         return (_words(cells)[:, None] == np.array(self.categories, dtype=object)).astype(float)
 
 
-def learn_column(label: Hashable, cells: "Series") -> Number | Categories:
+Encoding = Number | Categories
+
+
+def learn_encoding(label: Hashable, cells: "Series") -> Encoding:
     """The encoding of a column, from these cells alone.
 
     The cells decide whether it is numeric. Its dtype could have been set by other rows.

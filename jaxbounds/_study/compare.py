@@ -15,7 +15,8 @@ from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, best_of
 from jaxbounds._study import methods as bounds
 from jaxbounds._study import posterior
 from jaxbounds._study.columns import aligned
-from jaxbounds._study.knowledge import Knowledge, feature_signs, known_class
+from jaxbounds._study.features import feature_signs
+from jaxbounds._study.knowledge import Knowledge, known_class
 from jaxbounds._study.preparation import Preparation, host_random, prepare, warn_of_copies
 from jaxbounds._study.report import Entry, Report
 from jaxbounds._study.study import Certified, Study
@@ -131,8 +132,7 @@ def _applicable(methods: Iterable[str] | None, targets: Targets) -> list[str]:
 def _mapped_fresh_rows(rows: Any, prepared: Preparation) -> np.ndarray | None:
     if rows is None:
         return None
-    labels = [column.label for column in prepared.feature_map.columns]
-    mapped = prepared.feature_map(aligned("iid_unlabeled", rows, labels))
+    mapped = prepared.feature_map(aligned("iid_unlabeled", rows, prepared.feature_map.columns))
     warn_of_copies("iid_unlabeled", mapped, "X", prepared.X)
     warn_of_copies("iid_unlabeled", mapped, "unlabeled", prepared.U)
     return mapped
@@ -174,5 +174,5 @@ def _entry(study: Study, name: str, result: Certified, delta: float) -> Entry:
         feature_map=study.prepared.feature_map,
         classes=targets.classes,
         deviation=deviation,
-        seed=study.seed,
+        _seed=study.seed,
     )

@@ -1,11 +1,12 @@
 """Feature maps, learned from rows that no bound counts."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbounds._study.columns import Categories, Number, aligned, learn_column
+from jaxbounds._study.columns import Encoding, Number, aligned, learn_encoding
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -57,34 +58,41 @@ class FeatureMap:
     """A fixed function from raw rows to a float64 matrix. `prepare` makes one; call it on rows.
 
     Each row is mapped by itself. With an intercept, the last feature is the constant 1.
+
+    Attributes:
+        intercept: Whether there is that feature.
     """
 
-    columns: tuple[Number | Categories, ...]
-    steps: tuple[Scaling | Nystroem, ...]
+    _encodings: tuple[Encoding, ...]
+    _steps: tuple[Scaling | Nystroem, ...]
     intercept: bool
 
     def __call__(self, X: Any) -> np.ndarray:
-        rows = _encoded(self.columns, aligned("X", X, [column.label for column in self.columns]))
-        for step in self.steps:
+        rows = _encoded(self._encodings, aligned("X", X, self.columns))
+        for step in self._steps:
             rows = step(rows)
         return np.column_stack([rows, np.ones(len(rows))]) if self.intercept else rows
 
     @property
-    def is_linear(self) -> bool:
-        """Whether each feature comes from one raw column."""
-        return not any(isinstance(step, Nystroem) for step in self.steps)
+    def columns(self) -> list[Hashable]:
+        """The names of the raw columns, or their positions if they have none."""
+        return [encoding.label for encoding in self._encodings]
 
     @property
     def names(self) -> list[str]:
         """A name for each feature, such as "age", "colour=red", "rbf 3" or "intercept"."""
-        names = [name for column in self.columns for name in column.names]
-        for step in self.steps:
-            if isinstance(step, Nystroem):
-                names = [f"rbf {k}" for k in range(len(step.landmarks))]
+        if self._kernel:
+            names = [f"rbf {k}" for k in range(len(self._kernel.landmarks))]
+        else:
+            names = [name for encoding in self._encodings for name in encoding.names]
         return names + ["intercept"] * self.intercept
 
+    @property
+    def _kernel(self) -> Nystroem | None:
+        return next((step for step in self._steps if isinstance(step, Nystroem)), None)
+
     def __repr__(self) -> str:
-        kind = "linear" if self.is_linear else "rbf"
+        kind = "rbf" if self._kernel else "linear"
         return f"FeatureMap({len(self.columns)} columns to {len(self.names)} {kind} features)"
 
 
@@ -92,23 +100,48 @@ def learn_feature_map(
     random: np.random.Generator, table: "DataFrame", features: str, intercept: bool
 ) -> FeatureMap:
     """The map whose fill values, categories, scales and kernel come from `table` alone."""
-    columns = tuple(learn_column(label, cells) for label, cells in table.items())
-    rows = _encoded(columns, table)
+    encodings = tuple(learn_encoding(label, cells) for label, cells in table.items())
+    rows = _encoded(encodings, table)
     if not rows.shape[1]:
         raise ValueError("X has no usable column: each holds text that never repeats.")
     # Without an intercept, centring would move the origin that the models pass through.
     scaling = Scaling.learn(rows, centred=intercept or features == "rbf")
     if features == "linear":
-        return FeatureMap(columns, (scaling,), intercept)
+        return FeatureMap(encodings, (scaling,), intercept)
     rows = scaling(rows)
     kernel = Nystroem.learn(rows[random.permutation(len(rows))[:MOST_LANDMARKS]])
     steps = (scaling, kernel, Scaling.learn(kernel(rows), centred=intercept))
-    return FeatureMap(columns, steps, intercept)
+    return FeatureMap(encodings, steps, intercept)
 
 
-def _encoded(columns: tuple[Number | Categories, ...], table: "DataFrame") -> np.ndarray:
-    pairs = zip(columns, table.items(), strict=True)
-    return np.hstack([column.encode(cells) for column, (_, cells) in pairs])
+def feature_signs(signs: Mapping[Hashable, int] | None, feature_map: FeatureMap) -> np.ndarray:
+    """−1, 0 or +1 for each feature, from signs given by a raw column's name or position."""
+    result = np.zeros(len(feature_map.names))
+    if signs is not None and not isinstance(signs, Mapping):
+        raise TypeError(f'signs must be a dict such as {{"age": +1}}, got {signs!r}.')
+    if not signs:
+        return result
+    if feature_map._kernel:
+        raise ValueError('signs need features="linear": an rbf feature mixes all columns.')
+    labels, encodings = feature_map.columns, feature_map._encodings
+    for name, sign in signs.items():
+        if name in labels:
+            position = labels.index(name)
+        elif isinstance(name, int | np.integer) and 0 <= name < len(labels):
+            position = int(name)
+        else:
+            raise ValueError(f"signs names the column {name!r}, but X has only {labels}.")
+        if sign not in (-1, 1):
+            raise ValueError(f"signs[{name!r}] must be −1 or +1, got {sign!r}.")
+        if not isinstance(encodings[position], Number):
+            raise ValueError(f"signs names {name!r}, which holds categories. Code it as numbers.")
+        result[sum(len(encoding.names) for encoding in encodings[:position])] = sign
+    return result
+
+
+def _encoded(encodings: tuple[Encoding, ...], table: "DataFrame") -> np.ndarray:
+    pairs = zip(encodings, table.items(), strict=True)
+    return np.hstack([encoding.encode(cells) for encoding, (_, cells) in pairs])
 
 
 def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:

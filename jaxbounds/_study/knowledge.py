@@ -1,7 +1,7 @@
 """The user's side knowledge as a class over the mapped features."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from jaxbounds._classes.constraints import Norm
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._classes.shapes import halfspaces, norm_constraint
-from jaxbounds._study.columns import Number
 from jaxbounds._study.features import FeatureMap
 from jaxbounds._study.preparation import Preparation
 
@@ -49,32 +48,6 @@ def known_class(knowledge: Knowledge | None, prepared: Preparation) -> LinearCla
             for term in F.terms
         )
     )
-
-
-def feature_signs(signs: Mapping[Hashable, int] | None, feature_map: FeatureMap) -> np.ndarray:
-    """−1, 0 or +1 for each feature, from signs given by a raw column's name or position."""
-    result = np.zeros(len(feature_map.names))
-    if signs is not None and not isinstance(signs, Mapping):
-        raise TypeError(f'signs must be a dict such as {{"age": +1}}, got {signs!r}.')
-    if not signs:
-        return result
-    if not feature_map.is_linear:
-        raise ValueError('signs need features="linear": an rbf feature mixes all columns.')
-    columns = feature_map.columns
-    labels = [column.label for column in columns]
-    for name, sign in signs.items():
-        if name in labels:
-            position = labels.index(name)
-        elif isinstance(name, int | np.integer) and 0 <= name < len(labels):
-            position = int(name)
-        else:
-            raise ValueError(f"signs names the column {name!r}, but X has only {labels}.")
-        if sign not in (-1, 1):
-            raise ValueError(f"signs[{name!r}] must be −1 or +1, got {sign!r}.")
-        if not isinstance(columns[position], Number):
-            raise ValueError(f"signs names {name!r}, which holds categories. Code it as numbers.")
-        result[sum(len(column.names) for column in columns[:position])] = sign
-    return result
 
 
 def with_signs(F: LinearClass | None, signs: np.ndarray) -> LinearClass | None:

@@ -32,7 +32,6 @@ class Entry:
         feature_map: From raw rows to those features.
         classes: The labels in the order of the scores, or None for real labels.
         deviation: 0, or the randomized classifier's: it draws from N(beta, deviation²·I).
-        seed: Gives those draws where `predict` gets no key.
     """
 
     name: str
@@ -43,7 +42,7 @@ class Entry:
     feature_map: FeatureMap
     classes: np.ndarray | None
     deviation: float
-    seed: int
+    _seed: int
 
     @property
     def risk(self) -> float:
@@ -59,7 +58,7 @@ class Entry:
         rows = self.feature_map(X)
         scores = rows @ self.beta
         if self.deviation:
-            random = np.random.default_rng(self.seed) if key is None else host_random(key)
+            random = np.random.default_rng(self._seed) if key is None else host_random(key)
             draws = random.normal(size=len(rows))
             norms = np.linalg.norm(rows, axis=1)
             scores = np.where(norms > 0, scores + self.deviation * norms * draws, draws)
@@ -73,30 +72,32 @@ class Entry:
 class Report(Mapping[str, Entry]):
     """The entries of `compare`, by name. It prints as a table.
 
+    Each entry holds at δ by itself. The smallest of them does not.
+
     Attributes:
-        entries: Each holds at δ by itself. The smallest of them does not.
         best: The best deterministic entry when they share δ. If only "pac_bayes_gibbs" ran, that.
         baseline: The loss of always predicting the majority class, or the median.
         preparation: The feature map, and which rows were used for what.
         F: The side knowledge and the signs over the mapped features, or None.
     """
 
-    entries: dict[str, Entry]
+    _entries: dict[str, Entry]
     best: Entry
     baseline: float
     preparation: Preparation
     F: LinearClass | None
 
     def __getitem__(self, name: str) -> Entry:
-        if name not in self.entries:
-            raise KeyError(f"The report has no entry {name!r}, only {', '.join(self.entries)}.")
-        return self.entries[name]
+        if name not in self._entries:
+            advice = " Write report.best." * (name == "best")
+            raise KeyError(f"The report has no entry {name!r}, only {', '.join(self)}.{advice}")
+        return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.entries)
+        return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return len(self._entries)
 
     def to_frame(self) -> "DataFrame":
         """A row for each entry and one for "best", with the certificates' parts, unrounded."""
@@ -107,7 +108,7 @@ class Report(Mapping[str, Entry]):
             name: {field: getattr(entry.certificate, field) for field in fields}
             | {"training_error": entry.training_error, "labels_used": entry.labels_used}
             | {"baseline": self.baseline}
-            for name, entry in {**self.entries, "best": self.best}.items()
+            for name, entry in {**self, "best": self.best}.items()
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("name")
 
@@ -145,12 +146,12 @@ class Report(Mapping[str, Entry]):
             return name, *figures, str(entry.labels_used), ", ".join(notes)
 
         (n, p), certificate = self.preparation.X.shape, self.best.certificate
-        constant = "median" if self.best.classes is None else "majority class"
+        has_rivals = sum(not entry.certificate.randomized for entry in self.values()) > 1
         rows = [
             ("method", "certificate", "training error", "labels used", ""),
-            *(row(name, entry) for name, entry in self.entries.items()),
-            row("best", self.best, f"{self.best.name}, sharing δ"),
-            (constant, "", four_decimals(self.baseline), str(n), ""),
+            *(row(name, entry) for name, entry in self.items()),
+            row("best", self.best, self.best.name + ", sharing δ" * has_rivals),
+            (baseline_name(self), "", four_decimals(self.baseline), str(n), ""),
         ]
         return (
             f"Bounds on {certificate.quantity} at δ = {certificate.delta:g}, "
@@ -158,3 +159,7 @@ class Report(Mapping[str, Entry]):
             rows,
             'Each holds by itself. To pick the smallest, quote "best", which pays for the choice.',
         )
+
+
+def baseline_name(report: Report) -> str:
+    return "median" if report.best.classes is None else "majority class"

@@ -53,6 +53,15 @@ def test_a_report_shows_as_text_as_html_and_as_a_frame(report):
     assert str(pickle.loads(pickle.dumps(report))) == str(report)
     with pytest.raises(KeyError, match="only vc, margin"):
         report["pacbayes"]
+    with pytest.raises(KeyError, match=r"Write report\.best"):
+        report["best"]
+
+
+def test_best_is_said_to_share_delta_only_where_it_does(report):
+    assert "sharing δ" in str(report)
+    alone = jb.compare(KEY, X, Y, unlabeled=U, methods=["holdout", "pac_bayes_gibbs"])
+    assert alone.best.risk == report["holdout"].risk
+    assert "sharing δ" not in str(alone)
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (False, True), ("no", "yes"), (2.5, 4.5), (1, "a")])
