@@ -3,9 +3,6 @@
 import functools
 import itertools
 import operator
-import os
-import re
-import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
@@ -22,8 +19,8 @@ from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._classes.relative import relative
 from jaxbounds._classes.shapes import ball, coefficient_bounds
 from jaxbounds._cli import inputs
+from jaxbounds._cli.folders import data_files
 from jaxbounds._cli.output import Record, print_csv, print_json, print_table, say
-from jaxbounds._cli.reading.sheet import InputError, listed
 from jaxbounds._complexity.lower import lower_bound
 from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import optimal_gamma, trace_bound
@@ -40,12 +37,6 @@ _ROUNDING = {
     "monte_carlo_upper": UP,
     "trace_bound": UP,
 }
-_DATA_FILE = re.compile(
-    r"(?!readme|licen[cs]e|copying|makefile|~\$)[^.]+"
-    r"(.*\.(csv|tsv|tab|psv|txt|dat|data|train|test|t|scale|svm|libsvm|svmlight|arff|np[yz]"
-    r"|parquet|pq|xls[xm]?))?(\.(gz|bz2|xz))?",
-    re.IGNORECASE,
-)
 
 
 def complexities(
@@ -95,8 +86,9 @@ def run(options: Namespace) -> int:
     names = ["energy", "smoothness", *(f"{kind}_slack" for kind in pairs)]
     grid = {name: getattr(options, name) for name in names if getattr(options, name)}
     blank = dict.fromkeys(["rows", "features", "counted", "error"])
-    files = [{"file": str(path)} | blank for path in _files(options)]
-    result = _compute(files, _Cases(files, options, signs, pairs), grid)
+    others = [options.unlabeled, options.poset, options.must_link, options.resume]
+    files = [{"file": str(path)} | blank for path in data_files(options.paths, others)]
+    result = _compute(_Cases(files, options, signs, pairs), grid)
     records = list(_records(files, result, options.radius, grid))
     if options.json:
         print_json(records)
@@ -156,8 +148,8 @@ def _fail(file: Record, cause: str) -> None:
     say(f"{file['file']}: {cause}")
 
 
-def _compute(files: list[Record], cases: _Cases, grid: dict[str, Any]) -> dict[str, np.ndarray]:
-    options, show = cases.options, warnings.showwarning
+def _compute(cases: _Cases, grid: dict[str, Any]) -> dict[str, np.ndarray]:
+    files, options, show = cases.files, cases.options, warnings.showwarning
     # One key for all, so that a file's draws do not depend on which files come before it.
     shared = {
         "key": cases.key,
@@ -199,45 +191,3 @@ def _records(
             values |= {name: radius * values[name] for name in _ROUNDING}
             constants = {name: grid[name][i] for name, i in zip(grid, point, strict=True)}
             yield known | empty | {"radius": radius} | constants | values | {"error": None}
-
-
-def _files(options: Namespace) -> list[Path]:
-    """The files that are named, and the data files in the folders, each once."""
-    others = [options.unlabeled, options.poset, options.must_link, options.resume]
-    taken = {path.resolve() for path in others if path is not None}
-    files: dict[Path, Path] = {}
-    for path in options.paths:
-        found = list(_search(path, taken)) if os.path.isdir(path) else [path]
-        if not found:
-            raise InputError(f"{path} holds no data files. Name the files themselves.")
-        for file in found:
-            files.setdefault(file.resolve(), file)
-    return list(files.values())
-
-
-def _search(folder: Path, taken: set[Path]) -> Iterator[Path]:
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError:
-        # Reading it fails too, which gives it a row with the error.
-        yield folder
-        return
-    skipped = []
-    for path in paths:
-        if path.name.startswith(".") or path.resolve() in taken or _is_standard_output(path):
-            continue
-        if path.is_dir() and not path.is_symlink() and not (path / "sweep.json").exists():
-            yield from _search(path, taken)
-        elif _DATA_FILE.fullmatch(path.name) and (path.is_file() or not path.exists()):
-            yield path
-        else:
-            skipped.append(path.name)
-    if skipped:
-        say(f"{folder}: skipped {listed(skipped)}; name a file to have it read")
-
-
-def _is_standard_output(path: Path) -> bool:
-    try:
-        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
-    except (OSError, ValueError):
-        return False

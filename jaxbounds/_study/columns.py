@@ -12,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-MOST_CATEGORIES = 100
+MOST_INDICATORS = 100
 _GAPS = ("", "?", "NA", "N/A", "NaN", "nan")
 # Below 1, so that a typo does not turn a column of numbers into categories.
 _NUMERIC_SHARE = 0.9
@@ -121,8 +121,8 @@ def learn_encoding(label: Hashable, cells: "Series") -> Encoding:
             return Number(label, *_fill_and_spread(present))
     counts = Counter(_words(cells))
     kept = sorted(counts, key=lambda word: (-counts[word], word))
-    if len(kept) > MOST_CATEGORIES:
-        kept = [word for word in kept[:MOST_CATEGORIES] if counts[word] > 1]
+    if len(kept) > MOST_INDICATORS:
+        kept = [word for word in kept[:MOST_INDICATORS] if counts[word] > 1]
     return Categories(label, tuple(sorted(kept)))
 
 

@@ -23,7 +23,7 @@ from jaxbounds._cli.reading.sheet import (
     check_size,
     listed,
 )
-from jaxbounds._study import columns as encoding
+from jaxbounds._study.columns import MOST_INDICATORS
 
 _INDEX_NAME = re.compile(r"(?i:index|idx|row|row ?names?|no\.?|#|(.*[ _.])?id)|.*[a-z]I[dD]")
 
@@ -189,12 +189,12 @@ def _check_and_note(sheet: Sheet, table: dict[Column, pd.Series]) -> None:
                 f"{column} has {count:,} categories, and the limit is {MOST_CATEGORIES:,}. "
                 f"Pass --ignore {column.number}."
             )
-        if count > encoding.MOST_CATEGORIES:
+        if count > MOST_INDICATORS:
             sheet.notes.append(
                 f"{column} has {count:,} categories; "
-                f"only the commonest {encoding.MOST_CATEGORIES} become features"
+                f"only the commonest {MOST_INDICATORS} become features"
             )
-    encoded = sum(min(levels.get(column, 1), encoding.MOST_CATEGORIES) for column in table)
+    encoded = sum(min(levels.get(column, 1), MOST_INDICATORS) for column in table)
     check_size(len(sheet.lines), encoded, "features, one for each category")
     if levels:
         sheet.notes.append(f"categories in column {listed([column.name for column in levels])}")
