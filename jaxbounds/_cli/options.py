@@ -69,7 +69,9 @@ def _certify(parser: argparse.ArgumentParser) -> None:
     task("--clip", type=_POSITIVE, help="regression: the largest error that counts")
     _shared(parser)
     parser.set_defaults(no_label=False)
-    _knowledge(parser, "Constants are in units of the prediction f. Classes are −1 and +1.", False)
+    _knowledge(
+        parser, "Constants are in units of f: log odds, or for --clip the label's own.", False
+    )
 
 
 def _sweep(parser: argparse.ArgumentParser) -> None:
