@@ -1,13 +1,15 @@
 """From the options to a data set and its side knowledge."""
 
 import dataclasses
+import re
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 
 from jaxbounds._classes.graph import knn_graph
-from jaxbounds._cli.reading.cells import Parser
+from jaxbounds._cli.output import say
+from jaxbounds._cli.reading.cells import word
 from jaxbounds._cli.reading.dataset import Dataset, blaming, read_dataset
 from jaxbounds._cli.reading.formats import read_sheet
 from jaxbounds._cli.reading.sheet import Hints, InputError
@@ -57,14 +59,28 @@ def _pairs(path: Path) -> np.ndarray:
         columns = [column for column in sheet.columns if not column.is_saved_index]
         if len(columns) != 2:
             raise InputError(f"pairs need 2 columns of row numbers, but it has {len(columns)}.")
-        parser = Parser(sheet, columns, Hints())
-        pairs = np.column_stack([np.asarray(parser.parse(c, numeric=True)) for c in columns])
-        for row, k in np.argwhere(~((pairs >= 1) & (pairs < 2**31) & (pairs % 1 == 0)))[:1]:
+        pairs = np.array([[_row_number(cell) for cell in c.cells.tolist()] for c in columns]).T
+        for row, k in np.argwhere(pairs == 0)[:1]:
             raise InputError(
                 f"{sheet.place(columns[k], row)} holds {str(columns[k].cells[row])!r}, but pairs "
                 "are numbers of unlabeled rows, counted from 1."
             )
+    say(f"{path}: {len(pairs):,} pairs", *sheet.notes)
     return pairs.astype(np.int32) - 1
+
+
+def _row_number(cell: str | float) -> int:
+    """A whole number from 1, or else 0. 1,200 can only be a thousand and more; 1.000 is unclear."""
+    text = word(str(cell))
+    if re.fullmatch(r"\d{1,3}\.000", text):
+        return 0
+    if re.fullmatch(r"\d{1,3}([, ']\d{3})+", text):
+        text = re.sub(r"\D", "", text)
+    try:
+        number = float(text)
+    except ValueError:
+        return 0
+    return int(number) if 1 <= number < 2**31 and number.is_integer() else 0
 
 
 def check_pairs(data: Dataset, pairs: dict[str, np.ndarray]) -> None:

@@ -16,7 +16,7 @@ from scipy.optimize import minimize_scalar
 
 import jaxbounds as jb
 from jaxbounds import _cli
-from jaxbounds._cli import certify, sweep
+from jaxbounds._cli import certify, inputs, sweep
 
 
 class Outcome(NamedTuple):
@@ -207,6 +207,13 @@ def test_certify_passes_on_the_knowledge_in_units_of_the_prediction(command, cal
     assert excess == pytest.approx(expected, rel=1e-4)
 
 
+def test_pairs_may_have_thousands_marks_and_their_reading_is_told(capsys, tmp_path):
+    (tmp_path / "pairs.csv").write_text('Ranked\n\nlow,high\n"1,200",7\n2.0,3e1\n')
+    options = _cli.make_parser().parse_args(["sweep", ".", "--poset", str(tmp_path / "pairs.csv")])
+    assert inputs.read_pairs(options)["poset"].tolist() == [[1199, 6], [1, 29]]
+    assert "2 pairs\n  skipped line 1\n" in capsys.readouterr().err
+
+
 def test_certify_takes_empty_labels_as_unlabeled_rows(command, calls):
     frame = table(80, 3)
     frame.assign(sick=frame.sick.mask(frame.index >= 60)).to_csv("some.csv", index=False)
@@ -239,6 +246,7 @@ def test_certify_takes_empty_labels_as_unlabeled_rows(command, calls):
         ("certify data/a.csv --poset pairs.csv", "names unlabeled row 30, but there are 0"),
         ("certify data/a.csv --poset u.csv", "u.csv: pairs need 2 columns"),
         ("certify data/a.csv --must-link zero.csv", "line 2, column 1 holds '0', but pairs"),
+        ("certify data/a.csv --must-link points.csv", "line 2, column 2 holds '1.000', but pairs"),
         ("certify data/a.csv --encoding runes", "knows no encoding 'runes'"),
         ("certify pairs.csv", "too few rows"),
         ("sweep data --radius 1,x", "--radius: must be a number above 0, got 'x'"),
@@ -248,6 +256,7 @@ def test_certify_takes_empty_labels_as_unlabeled_rows(command, calls):
 )
 def test_a_mistake_is_named_without_a_traceback(command, tmp_path, line, message):
     (tmp_path / "empty").mkdir()
+    (tmp_path / "points.csv").write_text("1,2\n3,1.000\n")
     (tmp_path / "zero.csv").write_text("1,2\n0,3\n")
     status, out, err = command(line)
     assert (status, out) == (2, "")

@@ -108,6 +108,11 @@ SAME = {
     "separator line": lambda: f"sep=;\n{csv(sep=';')}",
     "comments": lambda: f"# made in spring\n# {CLEAN}# the end\n",
     "footnote": lambda: f"{CLEAN}\nSource: the ward,,,,\n",
+    "totals": lambda: f"{CLEAN}Total,88410.5,,2100.25,\nAverage:,2947.02,,70.01,\n",
+    "numbered columns": lambda: f"{HEADER}\n(1),(2),(3),(4),(5)\n{BODY}",
+    "order numbers": lambda: csv(
+        TABLE.set_axis([f"#{1001 + k}" for k in range(30)]), index=True, index_label="order"
+    ),
     "blank rows": lambda: CLEAN.replace("\n", "\n\n  \n,,,,\n", 3),
     "spaces around cells": lambda: CLEAN.replace(",", " , "),
     "trailing separators": lambda: CLEAN.replace("\n", ",\n"),
@@ -175,6 +180,39 @@ def test_the_names_come_from_the_header_and_not_from_a_title_or_the_units(read, 
     assert (list(data.X), data.y.name, len(data.y)) == (["weight"], "sick", 4)
 
 
+def test_a_spreadsheet_error_at_the_start_is_a_gap_and_no_comment(read):
+    data = read(with_cell("price", 0, "#DIV/0!").partition("\n")[2])
+    np.testing.assert_array_equal(data.X["1"], TABLE.price.mask(TABLE.index == 0))
+
+
+def test_totals_are_no_class_and_a_category_may_be_called_total(read):
+    rows = "kind,size,ill\nsome,2.5,1\nnone,3.5,0\nsome,1.5,1\n"
+    assert read(f"{rows}Total,7.5,2\n").y.tolist() == [1, 0, 1]
+    assert read(f"{rows}total,4.5,0\ntotal,5.5,1\n").y.tolist() == [1, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("form", ["({:.2f})", "(${:,.2f})", "$({:,.2f})", "{:.2f}-", "-${:,.2f}"])
+def test_negative_numbers_as_accountants_write_them(read, form):
+    income = TABLE.income * np.resize([-1, 1], 30)
+    cells = [form.format(-x) if x < 0 else f"{x:.2f}" for x in income]
+    assert read(csv(TABLE.assign(income=cells))).X.income.tolist() == income.tolist()
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]
+    + ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M"],
+)
+@pytest.mark.parametrize("first", [121, 140])
+def test_dates_are_days(read, form, first):
+    days = pd.Series(first + 9 * np.arange(30)).mask(TABLE.index == 5)
+    content = csv(TABLE.assign(city=pd.to_datetime(days, unit="D").dt.strftime(form)))
+    data = read(content, content)
+    np.testing.assert_array_equal(data.X.city, days)
+    np.testing.assert_array_equal(data.unlabeled.city, days)
+    assert read(content, categorical=["city"]).X.city.nunique() == 29
+
+
 def test_a_dash_can_be_a_class(read):
     assert set(read(CLEAN.replace("yes", "+").replace("no\n", "-\n")).y) == {"+", "-"}
 
@@ -212,6 +250,8 @@ def test_levels_that_start_with_a_number_are_categories_and_it_says_so(read):
         (with_cell("income", 3, "inf"), "line 5, .* not finite"),
         ("a,b\n1,0\n2,1\n3,o\n", r"line 4, column 2 \(b\) holds 'o'"),
         ("a;b\n1,234;x\n2,500;y\n", "line 2, column 1 .*--decimal"),
+        ("a,b\n01/02/2024,1\n03/04/2024,0\n", "line 2, column 1 .*the day or the month"),
+        (with_cell("income", 0, "x"), r"line 2, column 2 .* --ignore 2\.$"),
         (CLEAN + "1,2,paris,3\n", "line 32 has 4 cells, but the others have 5"),
         (CLEAN + "1,2,paris,3,no,4\n", "line 32 has 6 cells"),
         ("1,2\n" + BODY, "line 1 has 2 cells"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbounds._cli.reading.dates import readings
 from jaxbounds._cli.reading.sheet import Column, Hints, InputError, Sheet
 
 GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
@@ -17,6 +18,7 @@ _NUMBER_GAPS = frozenset(
 )
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\ufeff]")
 _UNITS = "$€£¥% "
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-|-[$€£¥](.+)")
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -36,9 +38,17 @@ def word(cell: str) -> str:
     return cell[:-1] if cell[-1:] == "." and cell[-2:-1].isalpha() else cell
 
 
+def _signed(text: str) -> str:
+    """Without units, and with a minus in front where accountants write (12) or 12-."""
+    text = text.strip(_UNITS)
+    if negative := _NEGATIVE.fullmatch(text):
+        return "-" + "".join(negative.groups("")).strip(_UNITS)
+    return text
+
+
 def decimal_marks(text: str) -> str:
     """The marks under which a word is a number: both for 12 and 1,234, and none for text."""
-    text = text.strip(_UNITS)
+    text = _signed(text)
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text))
 
 
@@ -84,6 +94,8 @@ class Parser:
         values = self._plain[column]
         if column in self._words:
             words = self._words[column]
+            if (days := self._days(column, words)) is not None:
+                return days
             if not self._is_numeric(column, words, numeric):
                 return self._categories(words)
             values = self._numbers(column, words)
@@ -99,6 +111,26 @@ class Parser:
                 f"Correct it, or pass --missing={values[row]} to have such cells filled."
             )
         return values
+
+    def _days(self, column: Column, words: _Words) -> np.ndarray | None:
+        """The column as days since 1970, if it holds nothing but dates and gaps."""
+        present = np.array([not is_gap(w) and w not in self.missing for w in words.words])
+        if not present.any() or (words.marks[present] != "").any():
+            return None
+        found = readings([w for w, here in zip(words.words, present, strict=True) if here])
+        if not found:
+            return None
+        days = np.full((len(found), len(present)), np.nan)
+        days[:, present] = found
+        if (unclear := present & (days[0] != days[-1])).any():
+            row, text = words.first(unclear)
+            raise InputError(
+                f"{self.sheet.place(column, row)} holds {text!r}, and no cell shows whether the "
+                "day or the month comes first. Write dates as 2024-01-31, or pass "
+                f"--categorical {column.number} or --ignore {column.number}."
+            )
+        self.sheet.notes.append(f"{column} holds dates, which count as numbers")
+        return days[0, words.codes]
 
     def _is_numeric(self, column: Column, words: _Words, numeric: bool | None) -> bool:
         counts = np.bincount(words.codes, minlength=len(words.words))
@@ -120,7 +152,7 @@ class Parser:
             f"Correct it, or pass --missing={_quoted(text)} to count it as a gap, "
             f"--categorical {column.number} or --ignore {column.number}."
             + f" If it is a name, pass --header {self.sheet.lines[0]}."
-            * (row == 0)
+            * (row == 0 and not self.sheet.has_header)
         )
 
     def _numbers(self, column: Column, words: _Words) -> np.ndarray:
@@ -186,7 +218,7 @@ def _words(column: Column) -> _Words:
 
 
 def _value(text: str, mark: str) -> float:
-    digits = re.sub(r"[ '’,]" if mark == "." else r"[ '’.]", "", text.strip(_UNITS))
+    digits = re.sub(r"[ '’,]" if mark == "." else r"[ '’.]", "", _signed(text))
     return float(digits.replace(",", "."))
 
 

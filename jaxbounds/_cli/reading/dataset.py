@@ -160,7 +160,7 @@ def _is_index(sheet: Sheet, column: Column) -> bool:
     if column is not sheet.columns[0] or len(sheet.columns) < 3 or sheet.label:
         return False
     values: Any = pd.to_numeric(column.cells.astype(object), errors="coerce")
-    if (values % 1 != 0).any() or not _is_distinct(values):
+    if not np.isfinite(values).all() or (values % 1).any() or not _is_distinct(values):
         return False
     is_count = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
     # Serial numbers mostly rise, and prices do not.

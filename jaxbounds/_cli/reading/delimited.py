@@ -95,8 +95,9 @@ def _find_separator(text: bytes) -> str:
     def merit(separator: str) -> float:
         rows = []
         with contextlib.suppress(InputError):
-            rows += (row.cells for row in _rows(start, separator) if "".join(row.cells).strip())
-        rows = [cells for cells in rows if not cells[0].startswith("#")]
+            rows += (
+                row.cells for row in _rows(start, separator) if row.filled and not row.is_comment
+            )
         widths = Counter(len(cells) for cells in rows if len(cells) > 1)
         if not widths:
             return 0

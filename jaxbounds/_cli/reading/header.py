@@ -22,6 +22,7 @@ from jaxbounds._cli.reading.sheet import (
 )
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y", "outcome")
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _SAMPLE_CELLS = 20_000
 
 
@@ -33,6 +34,12 @@ class Row(NamedTuple):
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
+    @property
+    def is_comment(self) -> bool:
+        """An order number such as #1001 and an error such as #DIV/0! are data."""
+        first = self.cells[0]
+        return bool(re.match(r"#(?!\d)|```", first)) and not is_gap(word(first))
+
 
 def sheet_of_rows(rows: Iterable[Row], unit: str, header: int | None) -> Sheet:
     """`header` is the line of the names, 0 if there is none, or None to find out."""
@@ -40,7 +47,7 @@ def sheet_of_rows(rows: Iterable[Row], unit: str, header: int | None) -> Sheet:
     head = list(itertools.islice(rows, 100))
     if not head:
         raise InputError(f"it is empty from {unit} {header} on." if header else "it is empty.")
-    widths = Counter(len(row.cells) for row in reversed(head) if not _is_comment(row))
+    widths = Counter(len(row.cells) for row in reversed(head) if not row.is_comment)
     width = max(widths, key=lambda count: (count > 1, widths[count]), default=1)
     check_size(len(head), width)
     head += itertools.islice(rows, _SAMPLE_CELLS // width)
@@ -52,6 +59,9 @@ def sheet_of_rows(rows: Iterable[Row], unit: str, header: int | None) -> Sheet:
     cells, lines = _body(itertools.chain(head[start:], rows), width, unit, skipped)
     if not len(lines):
         raise InputError("it has no rows of data.")
+    while len(lines) > 1 and _ends_with_totals(cells):
+        skipped.append(int(lines[-1]))
+        cells, lines = cells[:-1], lines[:-1]
 
     titles = [""] * width if names is None else _titles(names, width, unit)
     given = [title for title in titles if title]
@@ -63,13 +73,19 @@ def sheet_of_rows(rows: Iterable[Row], unit: str, header: int | None) -> Sheet:
         titles[used[0]] = SAVED_INDEX
     titles = named(titles)
     columns = [Column(titles[k], k + 1, cells[:, k]) for k in used]
-    notes = [f"skipped {unit} {listed(list(map(str, skipped)))}"] if skipped else []
+    notes = [f"skipped {unit} {listed(list(map(str, sorted(skipped))))}"] if skipped else []
     notes += [f"{unit} {names.line} is the header"] if names else ["there is no header"]
     return Sheet(columns, lines, unit, has_header, notes=notes)
 
 
-def _is_comment(row: Row) -> bool:
-    return row.cells[0].startswith(("#", "```"))
+def _ends_with_totals(cells: np.ndarray) -> bool:
+    """Whether the last row is a word such as Total and then numbers. A category would repeat."""
+    (k, first), *rest = ((k, word(cell)) for k, cell in enumerate(cells[-1]) if cell.strip())
+    return (
+        first.rstrip(":") in _TOTALS
+        and all(decimal_marks(text) or is_gap(text) for _, text in rest)
+        and first not in map(word, set(cells[:-1, k]))
+    )
 
 
 def _fitted(cells: list[str], width: int) -> list[str] | None:
@@ -120,11 +136,11 @@ class _Kinds:
                 fits = bool(decimal_marks(text)) if self.numeric[k] else self.counts[k][text] > 1
                 data, names = data + fits, names + (not fits)
         rare = [self.counts[k][text] <= 1 for k, text in enumerate(words)]
-        numbered = _counts_up(words) and all(
-            text.isdigit() if decimal_marks(text) else is_rare or not text
+        numbered = _counts_up([text.strip("()") for text in words]) and all(
+            text.strip("()").isdigit() if decimal_marks(text) else is_rare or not text
             for text, is_rare in zip(words, rare, strict=True)
         )
-        # Years, wavelengths or positions as names.
+        # Years, wavelengths or positions as names, the last also as (1), (2), (3).
         if (numbered and (names or (data >= 3 and any(rare)))) or any(
             is_rare and text in LABEL_NAMES for text, is_rare in zip(words, rare, strict=True)
         ):
@@ -141,20 +157,20 @@ def _find_start(head: list[Row], width: int, unit: str) -> tuple[Row | None, int
     typical = float(np.median([sum(map(bool, map(str.strip, cells))) for cells in full]))
     for position, row in enumerate(head[:100]):
         cells = _header_cells(row, width)
-        if cells is None or _is_comment(row):
+        if cells is None or row.is_comment:
             numbers = sum(bool(decimal_marks(word(cell))) for cell in row.cells)
-            if numbers > len(row.cells) / 2 and not _is_comment(row):
+            if numbers > len(row.cells) / 2 and not row.is_comment:
                 break
         data, names = kinds.votes(cells) if cells else (0, 1)
         is_wide = row.filled > typical / 2
-        if is_wide and data >= names and not _is_comment(row) and (data or position == 0):
+        if is_wide and data >= names and not row.is_comment and (data or position == 0):
             if names and not any(kinds.numeric) and names > data / 2:
                 raise InputError(
                     f"{unit} {row.line} could be a header or data. Pass --header {row.line}, "
                     "or --header 0 if there is none."
                 )
             break
-        if names > data or not data or _is_comment(row):
+        if names > data or not data or row.is_comment:
             start = position + 1
             if cells and is_wide and names > data:
                 # What stands above a blank line is a title.
@@ -171,7 +187,7 @@ def _body(
     blocks, block, lines = [], [], []
     for row in rows:
         cells = row.cells if len(row.cells) == width else _fitted(row.cells, width)
-        is_remark = (cells is None and _is_comment(row)) or (
+        is_remark = (cells is None and row.is_comment) or (
             not "".join(row.cells[1:]).strip() and not decimal_marks(word(row.cells[0]))
         )
         if is_remark and (width > 2 or cells is None):
