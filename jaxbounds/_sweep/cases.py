@@ -1,7 +1,6 @@
 """A case as the sweep holds it: NumPy arrays, and a hashable layout for all the rest."""
 
 import functools
-import hashlib
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -67,19 +66,6 @@ class Packed(NamedTuple):
     def arguments(self) -> dict[str, Any]:
         return self.layout.arguments(self.arrays)
 
-    def digest(self) -> str:
-        """A hash of the names and values, the same in every process."""
-        paths = jax.tree.leaves_with_path(
-            self.layout.tree.unflatten(range(len(self.layout.leaves)))
-        )
-        statics = [_stable(leaf.value) for leaf in self.layout.leaves if isinstance(leaf, Static)]
-        shapes = [(array.shape, array.dtype.name) for array in self.arrays]
-        names = [jax.tree_util.keystr(path) for path, _ in paths]
-        sha = hashlib.sha256(repr((names, _node_data(self.layout.tree), statics, shapes)).encode())
-        for array in self.arrays:
-            sha.update(array.ravel().view(np.uint8).data)
-        return sha.hexdigest()
-
 
 class Case(NamedTuple):
     """One case, and its place in the sweep. `digest` is empty where nothing needs it."""
@@ -87,34 +73,6 @@ class Case(NamedTuple):
     position: int
     packed: Packed
     digest: str
-
-
-def _node_data(tree: Any) -> list[Any]:
-    """The static fields inside a pytree, such as the exponent of a norm."""
-    node = tree.node_data()
-    own = [] if node is None else [_stable(node)]
-    return own + [data for child in tree.children() for data in _node_data(child)]
-
-
-def _stable(value: Any) -> str:
-    """A description that holds no memory address."""
-    if isinstance(value, list | tuple):
-        return repr([_stable(item) for item in value])
-    if isinstance(value, set | frozenset):
-        return repr(sorted(map(_stable, value)))
-    if isinstance(value, functools.partial) or hasattr(value, "__name__"):
-        return function_name(value)
-    if type(value).__repr__ is object.__repr__:
-        return type(value).__name__ + pack_shared(getattr(value, "__dict__", {})).digest()
-    return repr(value)
-
-
-def function_name(fn: Any) -> str:
-    """The name of a function. That of a partial one includes a hash of what it binds."""
-    if isinstance(fn, functools.partial):
-        bound = pack_shared({"arguments": fn.args, "keywords": fn.keywords}).digest()
-        return f"{function_name(fn.func)}[{bound[:16]}]"
-    return getattr(fn, "__name__", None) or _stable(fn)
 
 
 def padded_axes(pad: Mapping[str, str] | None, masked: bool) -> dict[str, tuple[str, ...]]:

@@ -15,7 +15,8 @@ import numpy as np
 
 from jaxbounds._numerics import checks
 from jaxbounds._sweep.batches import Batch, batches
-from jaxbounds._sweep.cases import Case, Packer, function_name, pack_shared, padded_axes
+from jaxbounds._sweep.cases import Case, Packer, pack_shared, padded_axes
+from jaxbounds._sweep.digests import digest, function_name, identity
 from jaxbounds._sweep.hosts import Hosts
 from jaxbounds._sweep.program import Program
 from jaxbounds._sweep.results import Results, as_frame
@@ -115,9 +116,9 @@ class _Run:
         self.program, self.results = Program(fn, packed, devices), Results(fn, packed, points)
         self.hosts = Hosts(self.program.mesh.is_multi_process)
         self.hashing = resume is not None or self.hosts.several
-        identity = _identity(fn, common) if self.hashing else {}
-        self.hosts.agree((identity, resume is None))
-        self.store = None if resume is None else Store(resume, identity, self.hosts)
+        inputs = identity(fn, common) if self.hashing else {}
+        self.hosts.agree((inputs, resume is None))
+        self.store = None if resume is None else Store(resume, inputs, self.hosts)
         self.count = 0
         self.names: dict[int, Any] = {}
 
@@ -131,7 +132,7 @@ class _Run:
                 self.names[position], given = given
             try:
                 packed = pack(given)
-                case = Case(position, packed, packed.digest() if self.hashing else "")
+                case = Case(position, packed, digest(packed) if self.hashing else "")
             except (TypeError, ValueError) as error:
                 case = self.results.fail(position, error)
             if self.store:
@@ -176,8 +177,8 @@ class _Run:
         finished = self.store.finished
         if kept := [case for case in batch.cases if case.position in finished]:
             found, wanted = self.store.results(kept), jax.tree.leaves(traced.result)
-            if _forms(found, 1) != _forms(wanted, 0):
-                raise self.store.refusal("a function with results of another shape")
+            if not _fit(found, wanted):
+                raise self.store.refusal("a function with results of another shape or type")
             # NumPy stores the types that it does not know, such as bfloat16, as plain bytes.
             self.results.add(kept, [a.view(b.dtype) for a, b in zip(found, wanted, strict=True)])
         return batch._replace(cases=[case for case in batch.cases if case.position not in finished])
@@ -211,23 +212,16 @@ class _Run:
         return len(batch.cases)
 
 
-def _forms(leaves: list[Any], skipped: int) -> list[Any]:
-    return [(leaf.shape[skipped:], leaf.dtype.itemsize) for leaf in leaves]
+def _fit(stored: list[np.ndarray], wanted: list[Any]) -> bool:
+    """Whether the stored leaves are batches of the wanted ones."""
+    return len(stored) == len(wanted) and all(
+        a.shape[1:] == b.shape and a.dtype in (b.dtype, np.dtype(f"V{b.dtype.itemsize}"))
+        for a, b in zip(stored, wanted, strict=True)
+    )
 
 
 def _is_name(value: Any) -> bool:
     return not hasattr(value, "__array__") or np.ndim(value) == 0
-
-
-def _identity(fn: Any, common: dict[str, Any]) -> dict[str, Any]:
-    key = common["key"]
-    return {
-        "function": function_name(fn),
-        "key": None if key is None else np.asarray(jax.random.key_data(key)).tolist(),
-        "floats": jax.dtypes.canonicalize_dtype(float).name,
-        "shared": pack_shared(common["shared"]).digest(),
-        "grid": pack_shared(common["grid"]).digest(),
-    }
 
 
 def _largest_batch(batch_size: int | None, total: int | None, devices: Sequence[Any]) -> int:

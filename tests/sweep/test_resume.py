@@ -1,5 +1,6 @@
 """Finished batches survive, and a folder of other inputs is refused."""
 
+import dataclasses
 import errno
 import functools
 import json
@@ -163,6 +164,50 @@ def test_the_hash_sees_the_static_parts_of_a_class(tmp_path):
     jb.sweep(excess, [{"F": jb.ball(1.0)}], resume=tmp_path)
     with pytest.raises(ValueError, match="hash of case 0 differs"):
         jb.sweep(excess, [{"F": jb.ball(1.0, q=1)}], resume=tmp_path)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settings:
+    weights: np.ndarray
+    names: np.ndarray
+    reduce: object
+
+
+class Slotted:
+    __slots__ = ("itself", "weights")
+
+    def __init__(self, weights):
+        self.itself, self.weights = self, weights
+
+
+def weighted(x, settings):
+    return x * settings.weights.sum()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda w: {"shared": {"settings": Settings(w, np.array(["a"]), lambda: None)}},
+        lambda w: {"shared": {"settings": Slotted(w)}},
+        lambda w: {"fn": jax.jit(functools.partial(weighted, settings=Slotted(w)))},
+    ],
+    ids=["dataclass", "slots", "jit of partial"],
+)
+def test_the_hash_sees_what_a_repr_leaves_out(tmp_path, call):
+    def sweep(middle):
+        weights = np.zeros(2000)
+        weights[1000] = middle
+        return jb.sweep(**{"fn": weighted, **call(weights)}, cases=numbers(2), resume=tmp_path)
+
+    assert sweep(3).tolist() == sweep(3).tolist() == [0, 3]
+    with pytest.raises(ValueError, match="holds results for"):
+        sweep(4)
+
+
+def test_stored_integers_are_not_read_as_floats(tmp_path):
+    jb.sweep(lambda x: x.astype(int), numbers(2), resume=tmp_path)
+    with pytest.raises(ValueError, match="another shape or type"):
+        jb.sweep(lambda x: x, numbers(2), resume=tmp_path)
 
 
 @pytest.mark.parametrize(

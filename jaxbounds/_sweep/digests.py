@@ -1,0 +1,83 @@
+"""Hashes that tell one sweep's inputs from another's, and are the same in every process."""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbounds._sweep.cases import Packed, Static, pack_shared
+
+
+def identity(fn: Any, common: Mapping[str, Any]) -> dict[str, Any]:
+    """All that the results depend on, apart from the cases and the function's code."""
+    key = common["key"]
+    return {
+        "function": function_name(fn),
+        "key": None if key is None else np.asarray(jax.random.key_data(key)).tolist(),
+        "floats": jax.dtypes.canonicalize_dtype(float).name,
+        "shared": digest(pack_shared(common["shared"])),
+        "grid": digest(pack_shared(common["grid"])),
+    }
+
+
+def digest(packed: Packed) -> str:
+    """A hash of the arguments' names and values."""
+    tree, leaves = packed.layout
+    statics = [_described(leaf.value) if isinstance(leaf, Static) else None for leaf in leaves]
+    shapes = [(array.shape, array.dtype.name) for array in packed.arrays]
+    sha = hashlib.sha256(repr((_structure(tree), statics, shapes)).encode())
+    for array in packed.arrays:
+        sha.update(array.ravel().view(np.uint8).data)
+    return sha.hexdigest()
+
+
+def function_name(fn: Any) -> str:
+    """The name of a function. That of a partial one, under `jit` too, has a hash of its values."""
+    inner = inspect.unwrap(fn)
+    if isinstance(inner, functools.partial):
+        bound = digest(pack_shared({"arguments": inner.args, "keywords": inner.keywords}))
+        return f"{function_name(inner.func)}[{bound[:16]}]"
+    return getattr(fn, "__name__", None) or _described(fn)
+
+
+def _structure(tree: Any) -> list[Any]:
+    """The keys and the static fields of a pytree, such as the exponent of a norm."""
+    return [_described(tree.node_data()), *map(_structure, tree.children())]
+
+
+def _described(value: Any, holders: tuple[int, ...] = ()) -> str:
+    """Like `repr`, but without memory addresses, and with every digit of every array inside."""
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return repr(value)
+    if id(value) in holders:
+        return "…"
+    part = functools.partial(_described, holders=(*holders, id(value)))
+    if isinstance(value, list | tuple):
+        return repr(list(map(part, value)))
+    if isinstance(value, set | frozenset):
+        return repr(sorted(map(part, value)))
+    if isinstance(value, Mapping):
+        return repr(sorted(map(part, value.items())))
+    if isinstance(value, functools.partial) or hasattr(value, "__name__"):
+        return function_name(value)
+    if hasattr(value, "__array__"):
+        try:
+            return digest(pack_shared({"array": value}))
+        except TypeError:
+            return part(np.asarray(value).tolist())
+    if dataclasses.is_dataclass(value):
+        state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif not jax.tree_util.all_leaves([value]):
+        leaves, tree = jax.tree.flatten(value)
+        state = leaves, _structure(tree)
+    elif type(value).__repr__ is object.__repr__:
+        # Unlike `__dict__`, this has the slots too.
+        state = object.__getstate__(value)
+    else:
+        return repr(value)
+    return type(value).__name__ + hashlib.sha256(part(state).encode()).hexdigest()
