@@ -1,5 +1,6 @@
 """Gathers the results of a sweep, and finds out what is wrong with its bad cases."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -92,6 +93,18 @@ class Results:
                 stack[positions] = leaves[k]
             stacks.append(stack)
         return self._form[0].unflatten(stacks)
+
+
+def worth_keeping(
+    cases: list[Case], leaves: list[np.ndarray]
+) -> tuple[list[Case], list[np.ndarray]]:
+    """The batch without its plainly bad cases. Once saved, they could not be mended."""
+    nans = [np.isnan(leaf).reshape(len(cases), -1) for leaf in filter(_is_float, leaves)]
+    kept, nans = np.ones(len(cases), bool), np.hstack([np.zeros((len(cases), 0), bool), *nans])
+    for row in np.flatnonzero(nans.any(1)):
+        inputs = filter(_is_float, cases[row].packed.arrays)
+        kept[row] = not nans[row].all() and all(np.isfinite(array).all() for array in inputs)
+    return list(itertools.compress(cases, kept)), [leaf[kept] for leaf in leaves]
 
 
 def _is_float(array: Any) -> bool:

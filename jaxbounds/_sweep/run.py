@@ -19,7 +19,7 @@ from jaxbounds._sweep.cases import Case, Packer, pack_shared, padded_axes
 from jaxbounds._sweep.digests import digest, function_name, identity
 from jaxbounds._sweep.hosts import Hosts
 from jaxbounds._sweep.program import Program
-from jaxbounds._sweep.results import Results, as_frame
+from jaxbounds._sweep.results import Results, as_frame, worth_keeping
 from jaxbounds._sweep.store import Store
 
 _BATCHES_IN_FLIGHT = 2
@@ -191,7 +191,7 @@ class _Run:
             self.hosts.agree((batch.size, [(case.position, case.digest) for case in batch.cases]))
             leaves = compute()
             if self.store:
-                self.store.keep(batch.cases, leaves, confirmed)
+                self.store.keep(*worth_keeping(batch.cases, leaves), confirmed)
             return leaves
 
         return self.worker.submit(work)

@@ -95,7 +95,8 @@ class Store:
 
     def keep(self, cases: list[Case], leaves: list[np.ndarray], confirmed: bool) -> None:
         """Saves a batch. It waits while the folder might yet prove to be of other inputs."""
-        self._waiting.append(([c.position for c in cases], [c.digest for c in cases], leaves))
+        if cases:
+            self._waiting.append(([c.position for c in cases], [c.digest for c in cases], leaves))
         if confirmed:
             self.flush()
 

@@ -118,6 +118,27 @@ def test_a_bad_case_is_named_again_and_can_be_mended(tmp_path, expected):
     assert run(tmp_path) == (expected, [5])
 
 
+def test_a_case_that_holds_nan_can_be_mended(tmp_path, expected):
+    cases = numbers(12)
+    cases[4] = {"x": np.nan}
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="case 4: x holds NaN"):
+            run(tmp_path, cases)
+    assert run(tmp_path) == (expected, [4])
+    assert run(tmp_path) == (expected, [])
+
+
+def test_a_result_of_nan_alone_is_not_kept_and_one_with_some_nan_is(tmp_path):
+    def roots(x):
+        return jnp.sqrt(x - jnp.array([1, 2]))
+
+    with pytest.warns(UserWarning, match="returned NaN"):
+        jb.sweep(roots, numbers(3), resume=tmp_path)
+    (path,) = tmp_path.glob("batch-*.npz")
+    with np.load(path) as batch:
+        assert batch["index"].tolist() == [1, 2]
+
+
 def test_types_that_numpy_does_not_know_come_back(tmp_path):
     def short(x):
         return jnp.bfloat16(x)
