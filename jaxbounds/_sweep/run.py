@@ -208,6 +208,10 @@ class _Run:
                 self.results.fail(batch.cases[0].position, error)
             for cases in (batch.cases[:half], batch.cases[half:]) if half else ():
                 part = batch._replace(cases=cases)
+                if "RESOURCE_EXHAUSTED" in str(error):
+                    # Filled up to its old size it would need the same memory.
+                    devices = self.program.mesh.size
+                    part = part._replace(size=math.ceil(len(cases) / devices) * devices)
                 self._collect(part, self._start(part))
         return len(batch.cases)
 

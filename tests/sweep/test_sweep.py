@@ -247,6 +247,19 @@ def test_a_nan_that_the_function_means_leaves_the_rest_of_its_result():
         assert jb.sweep(lambda x: (jnp.sqrt(x), x.at[0].add(3)), [{"x": [-1.0]}])[1] == [[2]]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_batch_shrinks_until_it_fits_in_memory():
+    def room_for_two(x):
+        if len(x) > 2:
+            raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return x
+
+    def fn(x):
+        return jax.pure_callback(room_for_two, x, x, vmap_method="expand_dims")
+
+    assert jb.sweep(fn, [{"x": float(i)} for i in range(7)]).tolist() == list(range(7))
+
+
 def test_an_error_while_computing_costs_only_its_case():
     def refuse_two(x):
         if (x == 2).any():
