@@ -136,6 +136,11 @@ def _pack(case: Any, axes: Mapping[str, Sequence[str]], masked: bool, copy: bool
         rows = case.get("X", case.get("y"))
         if hasattr(rows, "__len__"):
             case["mask"] = np.ones(len(rows), bool)
+    elif masked and not any(
+        axes["mask"][0] in axes.get(name, ()) for name in case.keys() - {"mask"}
+    ):
+        # The mask is for an argument that is not padded, such as a Gram matrix.
+        axes = {name: value for name, value in axes.items() if name != "mask"}
     leaves, tree = jax.tree.flatten(
         {name: _tidy(name, value, name in axes) for name, value in case.items()}
     )

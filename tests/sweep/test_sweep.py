@@ -260,6 +260,11 @@ def test_a_batch_shrinks_until_it_fits_in_memory():
     assert jb.sweep(fn, [{"x": float(i)} for i in range(7)]).tolist() == list(range(7))
 
 
+def test_a_mask_is_not_padded_without_its_rows():
+    cases = [{"values": np.arange(n), "mask": np.arange(n) > 1} for n in (3, 5)]
+    assert jb.sweep(lambda values, mask: values.sum(where=mask), cases).tolist() == [2, 9]
+
+
 def test_an_error_while_computing_costs_only_its_case():
     def refuse_two(x):
         if (x == 2).any():
