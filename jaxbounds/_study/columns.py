@@ -141,15 +141,18 @@ def _numbers(cells: "Series") -> tuple[np.ndarray, np.ndarray]:
 
     def seconds(cell: Any) -> Any:
         if isinstance(cell, datetime.date) and cell is not pd.NaT:
-            return pd.Timestamp(cell).timestamp()
+            return pd.Timestamp(cell).timestamp()  # type: ignore[union-attr]
         return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
 
     is_text = np.zeros(len(cells), bool)
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, na_value=np.nan)
     elif cells.dtype.kind in "mM":
-        origin = pd.Timestamp(0, tz=cells.dt.tz) if cells.dtype.kind == "M" else pd.Timedelta(0)
-        values = (cells - origin).dt.total_seconds().to_numpy(float)
+        spans = cells
+        if cells.dtype.kind == "M":
+            # In nanoseconds, the year 9999 would overflow.
+            spans = cells - pd.Timestamp(0, unit="s", tz=cells.dt.tz)
+        values = spans.dt.total_seconds().to_numpy(float)
     else:
         parsed: Any = pd.to_numeric(pd.Series(map(seconds, cells), dtype=object), errors="coerce")
         values = parsed.to_numpy(float, na_value=np.nan)

@@ -198,11 +198,11 @@ def test_negative_numbers_as_accountants_write_them(read, form):
     assert read(csv(TABLE.assign(income=cells))).X.income.tolist() == income.tolist()
 
 
-@pytest.mark.parametrize(
-    "form",
-    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]
-    + ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M"],
-)
+DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]
+TIMES = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M"]
+
+
+@pytest.mark.parametrize("form", DATES + TIMES)
 @pytest.mark.parametrize("first", [121, 140])
 def test_dates_are_days(read, form, first):
     days = pd.Series(first + 9 * np.arange(30)).mask(TABLE.index == 5)
@@ -211,6 +211,10 @@ def test_dates_are_days(read, form, first):
     np.testing.assert_array_equal(data.X.city, days)
     np.testing.assert_array_equal(data.unlabeled.city, days)
     assert read(content, categorical=["city"]).X.city.nunique() == 29
+
+
+def test_the_last_day_of_the_calendar_is_a_date(read):
+    assert read("end,b\n1970-01-02,1\n9999-12-31,0\n").X.end.tolist() == [1, 2_932_896]
 
 
 def test_a_dash_can_be_a_class(read):

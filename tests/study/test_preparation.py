@@ -128,6 +128,8 @@ def test_numbered_categories_stay_so_whatever_the_other_rows_hold(code, dtype, u
 
 def test_dates_are_numbers_also_as_python_objects():
     days = pd.Series(pd.date_range("2020-01-01", periods=50)).mask(np.arange(50) == 3)
+    days = days.astype("datetime64[s]")
+    days[7] = pd.Timestamp("9999-12-31")
     X = pd.DataFrame({"day": days, "wait": days - days[0]})
     prepared = jb.prepare(KEY, X)
     for form in (X.astype(object), X.assign(day=days.dt.date)):

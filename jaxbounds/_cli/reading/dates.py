@@ -14,7 +14,7 @@ def readings(texts: list[str]) -> list[np.ndarray]:
         pd.to_datetime(cells, format=f, errors="coerce", utc=True) for f in _formats(texts[0])
     )
     return [
-        (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy() / 86_400
+        (dates - pd.Timestamp("1970-01-01", tz="UTC")).dt.total_seconds().to_numpy() / 86_400
         for dates in parsed
         if dates.notna().all()
     ]
