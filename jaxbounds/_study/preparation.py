@@ -109,11 +109,14 @@ def warn_of_copies(name: str, rows: np.ndarray, other_name: str, other: np.ndarr
     """Warns if one set of mapped rows looks copied from the other.
 
     Discrete data repeat by chance. But of the rows that occur once in a large sample, at most
-    a share of about 1/e occurs exactly once in an independent one.
+    a share of about 1/e occurs exactly once in an independent one. And they do not all come
+    in the same order.
     """
     counts = [Counter(row.tobytes() for row in part.round(7) + 0.0) for part in (rows, other)]
     singles = [{row for row, count in part.items() if count == 1} for part in counts]
     shared, fewer = len(singles[0] & singles[1]), min(map(len, singles))
+    if len(counts[0]) > 1 and np.array_equal(rows, other):
+        shared = len(rows)
     if shared >= 15 and shared > 0.75 * fewer:
         warnings.warn(
             f"{name} repeats {shared} rows of {other_name}. If they are the same examples, the "

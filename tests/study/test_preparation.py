@@ -152,6 +152,8 @@ def test_copied_rows_are_noticed_and_chance_repeats_are_not():
     for bits in range(4, 11):
         X, U = np.random.default_rng(bits).integers(2, size=(2, 200, bits))
         jb.prepare(KEY, X, unlabeled=U)
+        with pytest.warns(UserWarning, match="unlabeled repeats 200 rows"):
+            jb.prepare(KEY, X, unlabeled=X)
 
 
 @pytest.mark.parametrize(
