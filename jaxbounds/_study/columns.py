@@ -1,5 +1,6 @@
 """From raw cells to numbers: gaps are filled, and text becomes one indicator for each category."""
 
+import datetime
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-MOST_CATEGORIES = 100
+MOST_INDICATORS = 100
 _GAPS = ("", "?", "NA", "N/A", "NaN", "nan")
 # Below 1, so that a typo does not turn a column of numbers into categories.
 _NUMERIC_SHARE = 0.9
@@ -105,7 +106,10 @@ class Categories:
         return (_words(cells)[:, None] == np.array(self.categories, dtype=object)).astype(float)
 
 
-def learn_column(label: Hashable, cells: "Series") -> Number | Categories:
+Encoding = Number | Categories
+
+
+def learn_encoding(label: Hashable, cells: "Series") -> Encoding:
     """The encoding of a column, from these cells alone.
 
     The cells decide whether it is numeric. Its dtype could have been set by other rows.
@@ -117,8 +121,8 @@ def learn_column(label: Hashable, cells: "Series") -> Number | Categories:
             return Number(label, *_fill_and_spread(present))
     counts = Counter(_words(cells))
     kept = sorted(counts, key=lambda word: (-counts[word], word))
-    if len(kept) > MOST_CATEGORIES:
-        kept = [word for word in kept[:MOST_CATEGORIES] if counts[word] > 1]
+    if len(kept) > MOST_INDICATORS:
+        kept = [word for word in kept[:MOST_INDICATORS] if counts[word] > 1]
     return Categories(label, tuple(sorted(kept)))
 
 
@@ -135,14 +139,22 @@ def _numbers(cells: "Series") -> tuple[np.ndarray, np.ndarray]:
     """The cells as floats, NaN where they are not, and which of those hold text."""
     import pandas as pd
 
+    def seconds(cell: Any) -> Any:
+        if isinstance(cell, datetime.date) and cell is not pd.NaT:
+            return pd.Timestamp(cell).timestamp()  # type: ignore[union-attr]
+        return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
+
     is_text = np.zeros(len(cells), bool)
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, na_value=np.nan)
     elif cells.dtype.kind in "mM":
-        origin = pd.Timestamp(0, tz=cells.dt.tz) if cells.dtype.kind == "M" else pd.Timedelta(0)
-        values = (cells - origin).dt.total_seconds().to_numpy(float)
+        spans = cells
+        if cells.dtype.kind == "M":
+            # In nanoseconds, the year 9999 would overflow.
+            spans = cells - pd.Timestamp(0, unit="s", tz=cells.dt.tz)
+        values = spans.dt.total_seconds().to_numpy(float)
     else:
-        parsed: Any = pd.to_numeric(cells.astype(object), errors="coerce")
+        parsed: Any = pd.to_numeric(pd.Series(map(seconds, cells), dtype=object), errors="coerce")
         values = parsed.to_numpy(float, na_value=np.nan)
         is_text = np.isnan(values) & (_words(cells) != "")
     if np.isinf(values).any():

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,9 +12,6 @@ from jax import Array
 from jaxbounds._numerics import checks
 from jaxbounds._study.columns import aligned, as_table
 from jaxbounds._study.features import FeatureMap, learn_feature_map
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 FEWEST_ROWS = 5
 _FIRST_SHARE = 0.4
@@ -91,7 +88,9 @@ def prepare(
     order, split = random.permutation(n), round(_FIRST_SHARE * n)
     spent = max(min(split, _ENOUGH_FOR_A_MAP) - sum(map(len, others)), 0)
     sources = [*others, table.iloc[order[:spent]]] if spent else others
-    reference: DataFrame = pd.concat(sources, ignore_index=True)
+    # Joining drops the dtype if the lists of categories differ, and counted rows shape X's list.
+    declared = {c: "category" for part in (table, *others) for c in part.select_dtypes("category")}
+    reference = pd.concat(sources, ignore_index=True).astype(declared)
     feature_map = learn_feature_map(random, reference, features, bool(intercept))
     mapped, U = feature_map(table), feature_map(sources[0])
     if others:
@@ -110,11 +109,14 @@ def warn_of_copies(name: str, rows: np.ndarray, other_name: str, other: np.ndarr
     """Warns if one set of mapped rows looks copied from the other.
 
     Discrete data repeat by chance. But of the rows that occur once in a large sample, at most
-    a share of about 1/e occurs exactly once in an independent one.
+    a share of about 1/e occurs exactly once in an independent one. And they do not all come
+    in the same order.
     """
     counts = [Counter(row.tobytes() for row in part.round(7) + 0.0) for part in (rows, other)]
     singles = [{row for row, count in part.items() if count == 1} for part in counts]
     shared, fewer = len(singles[0] & singles[1]), min(map(len, singles))
+    if len(counts[0]) > 1 and np.array_equal(rows, other):
+        shared = len(rows)
     if shared >= 15 and shared > 0.75 * fewer:
         warnings.warn(
             f"{name} repeats {shared} rows of {other_name}. If they are the same examples, the "

@@ -115,6 +115,28 @@ def test_odd_columns():
     np.testing.assert_array_equal(prepared.feature_map(X.astype({"zone": float})), prepared.X)
 
 
+@pytest.mark.parametrize("code", [2, 7], ids=["known code", "new code"])
+@pytest.mark.parametrize("dtype", ["category", int])
+@pytest.mark.parametrize("unlabeled_rows", [6, 60])
+def test_numbered_categories_stay_so_whatever_the_other_rows_hold(code, dtype, unlabeled_rows):
+    codes = np.arange(100) % 3
+    U = pd.DataFrame({"zone": codes[:unlabeled_rows]}).astype(dtype)
+    codes[jb.prepare(KEY, people(100)).second[0]] = code
+    prepared = jb.prepare(KEY, pd.DataFrame({"zone": pd.Categorical(codes)}), unlabeled=U)
+    assert prepared.feature_map.names == ["zone=0", "zone=1", "zone=2", "intercept"]
+
+
+def test_dates_are_numbers_also_as_python_objects():
+    days = pd.Series(pd.date_range("2020-01-01", periods=50)).mask(np.arange(50) == 3)
+    days = days.astype("datetime64[s]")
+    days[7] = pd.Timestamp("9999-12-31")
+    X = pd.DataFrame({"day": days, "wait": days - days[0]})
+    prepared = jb.prepare(KEY, X)
+    for form in (X.astype(object), X.assign(day=days.dt.date)):
+        np.testing.assert_allclose(prepared.feature_map(form), prepared.X)
+        np.testing.assert_allclose(jb.prepare(KEY, form).X, prepared.X)
+
+
 def test_a_typo_leaves_a_column_numeric():
     U = people(80, seed=1).astype({"income": object})
     U.loc[3, "income"] = "1O0"
@@ -130,6 +152,8 @@ def test_copied_rows_are_noticed_and_chance_repeats_are_not():
     for bits in range(4, 11):
         X, U = np.random.default_rng(bits).integers(2, size=(2, 200, bits))
         jb.prepare(KEY, X, unlabeled=U)
+        with pytest.warns(UserWarning, match="unlabeled repeats 200 rows"):
+            jb.prepare(KEY, X, unlabeled=X)
 
 
 @pytest.mark.parametrize(

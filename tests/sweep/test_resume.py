@@ -1,5 +1,6 @@
 """Finished batches survive, and a folder of other inputs is refused."""
 
+import dataclasses
 import errno
 import functools
 import json
@@ -117,6 +118,27 @@ def test_a_bad_case_is_named_again_and_can_be_mended(tmp_path, expected):
     assert run(tmp_path) == (expected, [5])
 
 
+def test_a_case_that_holds_nan_can_be_mended(tmp_path, expected):
+    cases = numbers(12)
+    cases[4] = {"x": np.nan}
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="case 4: x holds NaN"):
+            run(tmp_path, cases)
+    assert run(tmp_path) == (expected, [4])
+    assert run(tmp_path) == (expected, [])
+
+
+def test_a_result_of_nan_alone_is_not_kept_and_one_with_some_nan_is(tmp_path):
+    def roots(x):
+        return jnp.sqrt(x - jnp.array([1, 2]))
+
+    with pytest.warns(UserWarning, match="returned NaN"):
+        jb.sweep(roots, numbers(3), resume=tmp_path)
+    (path,) = tmp_path.glob("batch-*.npz")
+    with np.load(path) as batch:
+        assert batch["index"].tolist() == [1, 2]
+
+
 def test_types_that_numpy_does_not_know_come_back(tmp_path):
     def short(x):
         return jnp.bfloat16(x)
@@ -163,6 +185,50 @@ def test_the_hash_sees_the_static_parts_of_a_class(tmp_path):
     jb.sweep(excess, [{"F": jb.ball(1.0)}], resume=tmp_path)
     with pytest.raises(ValueError, match="hash of case 0 differs"):
         jb.sweep(excess, [{"F": jb.ball(1.0, q=1)}], resume=tmp_path)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settings:
+    weights: np.ndarray
+    names: np.ndarray
+    reduce: object
+
+
+class Slotted:
+    __slots__ = ("itself", "weights")
+
+    def __init__(self, weights):
+        self.itself, self.weights = self, weights
+
+
+def weighted(x, settings):
+    return x * settings.weights.sum()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda w: {"shared": {"settings": Settings(w, np.array(["a"]), lambda: None)}},
+        lambda w: {"shared": {"settings": Slotted(w)}},
+        lambda w: {"fn": jax.jit(functools.partial(weighted, settings=Slotted(w)))},
+    ],
+    ids=["dataclass", "slots", "jit of partial"],
+)
+def test_the_hash_sees_what_a_repr_leaves_out(tmp_path, call):
+    def sweep(middle):
+        weights = np.zeros(2000)
+        weights[1000] = middle
+        return jb.sweep(**{"fn": weighted, **call(weights)}, cases=numbers(2), resume=tmp_path)
+
+    assert sweep(3).tolist() == sweep(3).tolist() == [0, 3]
+    with pytest.raises(ValueError, match="holds results for"):
+        sweep(4)
+
+
+def test_stored_integers_are_not_read_as_floats(tmp_path):
+    jb.sweep(lambda x: x.astype(int), numbers(2), resume=tmp_path)
+    with pytest.raises(ValueError, match="another shape or type"):
+        jb.sweep(lambda x: x, numbers(2), resume=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from jaxbounds._cli.reading.sheet import (
     check_size,
     listed,
 )
-from jaxbounds._study import columns as encoding
+from jaxbounds._study.columns import MOST_INDICATORS
 
 _INDEX_NAME = re.compile(r"(?i:index|idx|row|row ?names?|no\.?|#|(.*[ _.])?id)|.*[a-z]I[dD]")
 
@@ -70,8 +70,7 @@ def read_dataset(path: Path, hints: Hints, unlabeled: Path | None = None) -> Dat
         with blaming(unlabeled):
             parts.append(_like(X, features, sheet, other, hints))
         sheet.notes += [f"{unlabeled}: {note}" for note in other.notes]
-    text = dict.fromkeys(X.select_dtypes("category"), "category")
-    U = pd.concat(parts, ignore_index=True).astype(text) if parts else None
+    U = pd.concat(parts, ignore_index=True) if parts else None
     y = None if y is None else y.loc[has_label].reset_index(drop=True)
     return Dataset(X.loc[has_label].reset_index(drop=True), y, U, sheet)
 
@@ -161,7 +160,7 @@ def _is_index(sheet: Sheet, column: Column) -> bool:
     if column is not sheet.columns[0] or len(sheet.columns) < 3 or sheet.label:
         return False
     values: Any = pd.to_numeric(column.cells.astype(object), errors="coerce")
-    if (values % 1 != 0).any() or not _is_distinct(values):
+    if not np.isfinite(values).all() or (values % 1).any() or not _is_distinct(values):
         return False
     is_count = values.min() in (0, 1) and np.ptp(values) == len(values) - 1
     # Serial numbers mostly rise, and prices do not.
@@ -190,12 +189,12 @@ def _check_and_note(sheet: Sheet, table: dict[Column, pd.Series]) -> None:
                 f"{column} has {count:,} categories, and the limit is {MOST_CATEGORIES:,}. "
                 f"Pass --ignore {column.number}."
             )
-        if count > encoding.MOST_CATEGORIES:
+        if count > MOST_INDICATORS:
             sheet.notes.append(
                 f"{column} has {count:,} categories; "
-                f"only the commonest {encoding.MOST_CATEGORIES} become features"
+                f"only the commonest {MOST_INDICATORS} become features"
             )
-    encoded = sum(min(levels.get(column, 1), encoding.MOST_CATEGORIES) for column in table)
+    encoded = sum(min(levels.get(column, 1), MOST_INDICATORS) for column in table)
     check_size(len(sheet.lines), encoded, "features, one for each category")
     if levels:
         sheet.notes.append(f"categories in column {listed([column.name for column in levels])}")
