@@ -14,9 +14,9 @@ from jaxbounds._complexity.estimate import Estimate
 from jaxbounds._complexity.trace import enclosing_ellipsoid, optimal_gamma, trace_bound
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.figures import UP, significant
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk.certificate import Certificate
-from jaxbounds._study.figures import UP, significant
 from jaxbounds._study.report import Entry, Report, baseline_name
 
 try:

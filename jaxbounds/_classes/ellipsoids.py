@@ -13,6 +13,7 @@ from jaxbounds._classes.constraints import Cones, Constraint, Halfspaces, Norm, 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.precision import dot, gram
+from jaxbounds._numerics.trees import STATIC
 
 # Each block below holds one or more ellipsoids and has the same methods:
 #   forms(B)         βᵀA_kβ for each row β of B, (rows, count)
@@ -34,7 +35,7 @@ class Form:
 
     radius: Array
     matrix: Array
-    semidefinite: bool = field(default=True, metadata={"static": True})
+    semidefinite: bool = field(default=True, metadata=STATIC)
 
     def forms(self, B: Array) -> Array:
         scaled = B / self.radius
@@ -132,7 +133,7 @@ class Ellipsoids:
     """K ellipsoids in p dimensions. Methods return one entry for each, in the order of γ."""
 
     blocks: tuple[Block, ...]
-    p: int = field(metadata={"static": True})
+    p: int = field(metadata=STATIC)
 
     @property
     def counts(self) -> list[int]:

@@ -10,7 +10,7 @@ import optax
 from sklearn import datasets
 
 import jaxbounds as jb
-from jaxbounds._study.figures import DOWN, UP, four_decimals
+from jaxbounds._numerics.figures import DOWN, UP, four_decimals
 
 LABELLED, UNLABELED, FEATURES = 200, 150, 30
 DRAWS, SUBSAMPLES, SUBSAMPLE_ROWS = 512, 1000, 100

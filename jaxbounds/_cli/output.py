@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from jaxbounds._study.figures import NEAREST, significant
+from jaxbounds._numerics.figures import NEAREST, significant
 
 Record = dict[str, Any]
 

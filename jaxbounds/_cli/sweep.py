@@ -24,8 +24,8 @@ from jaxbounds._cli.output import Record, print_csv, print_json, print_table, sa
 from jaxbounds._complexity.lower import lower_bound
 from jaxbounds._complexity.monte_carlo import rademacher_complexity
 from jaxbounds._complexity.trace import optimal_gamma, trace_bound
+from jaxbounds._numerics.figures import DOWN, NEAREST, UP
 from jaxbounds._study.features import feature_signs
-from jaxbounds._study.figures import DOWN, NEAREST, UP
 from jaxbounds._study.preparation import prepare
 from jaxbounds._sweep.run import BadCaseWarning, sweep
 

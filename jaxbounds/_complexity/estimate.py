@@ -1,5 +1,6 @@
 """From draws to an estimate with an interval that holds at any number of draws."""
 
+import functools
 from dataclasses import dataclass, field
 
 import jax
@@ -11,6 +12,10 @@ from jax.scipy import special, stats
 from jaxbounds._complexity.closed_forms import ClosedForms
 from jaxbounds._complexity.draws import Kind
 from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.figures import DOWN, NEAREST, UP, significant
+from jaxbounds._numerics.trees import STATIC
+
+_ROUNDING = {"lower": DOWN, "upper": UP, "variance_bound": UP}
 
 
 @jax.tree_util.register_dataclass
@@ -38,17 +43,18 @@ class Estimate:
     variance_bound: Array
     converged: Array
     mgf_bound: Array
-    draws: int = field(metadata={"static": True})
+    draws: int = field(metadata=STATIC)
 
     def _cells(self) -> dict[str, str]:
-        def text(value: Array) -> str:
+        def text(name: str) -> str:
+            value = getattr(self, name)
             if checks.is_traced(value) or not isinstance(value, jax.Array | np.ndarray):
                 return str(value)
-            digits = "{:.4g}".format
+            digits = functools.partial(significant, digits=4, rounding=_ROUNDING.get(name, NEAREST))
             return np.array2string(np.asarray(value), formatter={"float_kind": digits}, threshold=6)
 
         names = ("mean", "stderr", "lower", "upper", "variance", "variance_bound", "converged")
-        return {name: text(getattr(self, name)) for name in names} | {"draws": str(self.draws)}
+        return {name: text(name) for name in names} | {"draws": str(self.draws)}
 
     def __repr__(self) -> str:
         return f"Estimate({', '.join(f'{name}={text}' for name, text in self._cells().items())})"

@@ -119,7 +119,12 @@ class _Values(NamedTuple):
 def _one_round(
     kind: Kind, draws: int, key: Array, X: Array, F: LinearClass, tol: Array, max_steps: Array
 ) -> _Values:
-    V = signed_sums(key, X, draws, kind)
+    return _values(F, signed_sums(key, X, draws, kind), tol, max_steps)
+
+
+@jax.jit
+def _values(F: LinearClass, V: Array, tol: Array, max_steps: Array) -> _Values:
+    """Compiled as one, so that no β is formed."""
     result, empty = solve_support(F, V, tol, max_steps, on_average=True)
     return _Values(result.upper, result.lower, result.converged, empty)
 

@@ -1,7 +1,6 @@
 """What a risk bound returns, how it prints, and the best of several."""
 
 import dataclasses
-import decimal
 import html
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,14 +12,14 @@ import numpy as np
 from jax import Array
 
 from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics.figures import NEAREST, UP, significant
 from jaxbounds._numerics.precision import eps, same_floats
+from jaxbounds._numerics.trees import STATIC
 from jaxbounds._risk import inputs
 
 ERROR_RATE = "the error rate"
-FRESH_FEATURES = "the features never saw these rows (a network trained on them did)"
+FRESH_FEATURES = "the features were not fitted to these rows, by a network or otherwise"
 RANDOM_ROWS = "the rows are independent draws from the distribution of future data"
-
-_STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
@@ -49,11 +48,11 @@ class Certificate:
     complexity: Array
     confidence: Array
     delta: Array
-    method: str = field(metadata=_STATIC)
-    randomized: bool = field(metadata=_STATIC)
-    assumptions: tuple[str, ...] = field(metadata=_STATIC)
-    quantity: str = field(default=ERROR_RATE, metadata=_STATIC)
-    unused: tuple[str, ...] = field(default=(), metadata=_STATIC)
+    method: str = field(metadata=STATIC)
+    randomized: bool = field(metadata=STATIC)
+    assumptions: tuple[str, ...] = field(metadata=STATIC)
+    quantity: str = field(default=ERROR_RATE, metadata=STATIC)
+    unused: tuple[str, ...] = field(default=(), metadata=STATIC)
     ceiling: Array | float = 1.0
 
     @property
@@ -77,7 +76,7 @@ class Certificate:
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         subject = self.quantity + (" of the randomized classifier" if self.randomized else "")
         headline = (
-            f"With probability 1 − δ, {subject} is at most {_figure(self.risk, up=True)} "
+            f"With probability 1 − δ, {subject} is at most {_figure(self.risk, UP)} "
             f"(δ = {_figure(self.delta)})."
         )
         parts = " + ".join(
@@ -111,13 +110,12 @@ def _is_number(leaf: Any) -> bool:
     return isinstance(leaf, kinds) and not checks.is_traced(leaf) and np.size(leaf) > 0
 
 
-def _figure(leaf: Any, up: bool = False) -> str:
-    """Four digits of a number, or of both ends of a batch. People quote a risk, so it goes up."""
+def _figure(leaf: Any, rounding: str = NEAREST) -> str:
+    """Four digits of a number, or of both ends of a batch."""
     if not _is_number(leaf):
         return "(traced)"
-    digits = decimal.Context(4, decimal.ROUND_CEILING if up else decimal.ROUND_HALF_EVEN)
     ends = (end.reduce(np.asarray(leaf, float), axis=None) for end in (np.fmin, np.fmax))
-    return " to ".join(dict.fromkeys(f"{float(digits.create_decimal(end)):g}" for end in ends))
+    return " to ".join(dict.fromkeys(significant(end, 4, rounding) for end in ends))
 
 
 def round_up(risk: Array) -> Array:

@@ -70,7 +70,7 @@ def certify(
         With probability 1 − δ, the error rate is at most 0.1407 (δ = 0.05).
           method   Rademacher, trace bound
           parts    empirical 0 + complexity 0.06325 + confidence 0.0774
-          assumes  the features never saw these rows (a network trained on them did)
+          assumes  the features were not fitted to these rows, by a network or otherwise
                    the rows are independent draws from the distribution of future data
                    the class and the loss, with their constants, were chosen without these rows
     """

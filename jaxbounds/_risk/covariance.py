@@ -15,6 +15,7 @@ from jaxbounds._numerics import checks, linalg
 from jaxbounds._numerics.checks import POSITIVE, Numbers
 from jaxbounds._numerics.envelope import optimal_value
 from jaxbounds._numerics.precision import dot, eps, sum_rounding
+from jaxbounds._numerics.trees import STATIC
 
 
 @jax.tree_util.register_dataclass
@@ -24,7 +25,7 @@ class Covariance:
 
     matrix: Array
     scale: Array
-    inverse: bool = field(metadata={"static": True})
+    inverse: bool = field(metadata=STATIC)
 
     def variances_and_kl(self, rows: Array, shift: Array) -> tuple[Array, Array]:
         """xᵀΣx for each row, as (low, high), and ½·shiftᵀΣ⁻¹·shift from above."""

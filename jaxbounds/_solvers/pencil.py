@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot, eps, sum_rounding
+from jaxbounds._numerics.trees import STATIC
 from jaxbounds._solvers.frame import Frame
 
 _MAX_STEPS = 64
@@ -53,7 +54,7 @@ class Pencil:
 
     values: Array
     ends: Array
-    has_poles: bool = field(metadata={"static": True})
+    has_poles: bool = field(metadata=STATIC)
 
     @staticmethod
     def of(values: Array, margin: Array, frame: Frame) -> "Pencil":

@@ -76,7 +76,6 @@ def _support(F: LinearClass, v: Array, tol: Array, max_steps: Array) -> tuple[Su
     return (result if v.ndim == 2 else jax.tree.map(lambda field: field[0], result)), empty
 
 
-@functools.partial(jax.jit, static_argnames="on_average")
 def solve_support(
     F: LinearClass, V: Array, tol: Array, max_steps: Array, on_average: bool
 ) -> tuple[Support, Array]:

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._numerics.figures import UP, four_decimals
 from jaxbounds._risk.certificate import Certificate
 from jaxbounds._study.features import FeatureMap
-from jaxbounds._study.figures import UP, four_decimals
 from jaxbounds._study.preparation import Preparation, host_random
 from jaxbounds._study.targets import decisions
 

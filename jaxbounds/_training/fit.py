@@ -33,8 +33,8 @@ class Fit:
         beta: A point of the class, up to rounding, of shape (p,). A constant to `grad`.
         objective: The mean loss at `beta`, or +∞ if no point of the class was found.
         converged: Whether `objective` is within 1e-3 (relative) of the least, by the solver's
-            duality gap, or within the rounding of the loss at β = 0. If not, use float64.
-            Centre labels that are far from 0, since they make that rounding large.
+            duality gap, or within what the rounding of the predictions can change. If not, use
+            float64. Centre labels that are far from 0, since they make that rounding large.
     """
 
     beta: Array

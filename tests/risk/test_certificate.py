@@ -17,7 +17,7 @@ def test_the_printed_risk_is_rounded_up_and_the_features_come_first():
     certificate = dataclasses.replace(jb.risk_bound(0.1, 0.02, 500), risk=np.float32(0.140001))
     lines = str(certificate).splitlines()
     assert lines[0] == "With probability 1 − δ, the error rate is at most 0.1401 (δ = 0.05)."
-    assert lines[3].startswith("  assumes  the features never saw these rows")
+    assert lines[3].startswith("  assumes  the features were not fitted to these rows")
     assert "vacuous" not in str(certificate)
 
 

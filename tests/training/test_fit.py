@@ -117,6 +117,16 @@ def test_a_perfect_fit_converges_and_a_bad_element_is_nan(loss):
         assert not results[name][0].converged
 
 
+@pytest.mark.parametrize("offset", [1e2, 1e3, 1e4])
+def test_labels_far_from_0_do_not_excuse_a_poor_fit(offset):
+    z, noise = np.random.default_rng(0).normal(size=(2, 200))
+    labels = (offset + z + 0.1 * noise).astype(np.float32)
+    F = jb.coefficient_bounds(-np.inf, [np.inf, 0.9])
+    result = jb.fit(np.c_[np.ones(200), z], labels, F, loss="squared")
+    least = np.var(labels - 0.9 * z)
+    assert result.objective == pytest.approx(least, rel=1e-3 + 2e-6 * offset)
+
+
 def test_an_empty_class_is_named():
     with pytest.raises(ValueError, match="F is empty"):
         jb.fit(

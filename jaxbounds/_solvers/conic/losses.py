@@ -7,7 +7,10 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbounds._solvers.conic.block import Block, Linearized, State, aim
+from jaxbounds._numerics.precision import eps
+from jaxbounds._solvers.conic.block import Block, Linearized, State, aim, norm
+
+_ROUNDINGS = 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +42,10 @@ class Loss(Block):
     @abc.abstractmethod
     def central(self, x: Array, level: Array) -> State: ...
 
+    def rounding(self, value: Array) -> Array:
+        """How far rounding of the images, at the size of the targets, can move this value."""
+        return _ROUNDINGS * eps(value) * self.value(jnp.zeros_like(self.matrix[0]))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Squares(Loss):
@@ -54,6 +61,10 @@ class Squares(Loss):
 
     def value(self, x: Array) -> Array:
         return jnp.square(self.image(x) - self.target).sum()
+
+    def rounding(self, value: Array) -> Array:
+        error = _ROUNDINGS * eps(value) * norm(self.target)
+        return error * (jnp.sqrt(value) + error)
 
     def minorant(self, x: Array, z: Array) -> Array:
         return (z * (self.image(x) - self.target - z / 4)).sum()

@@ -84,7 +84,6 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
     blocks = (loss, *centre.blocks)
     degree = loss.degree + centre.degree
     at_origin = loss.value(jnp.zeros_like(ridge))
-    floor = 16 * eps(ridge) * at_origin
     aim = 5e-5 if ridge.dtype == jnp.float32 else 1e-8
 
     def one_round(path: _Path) -> _Path:
@@ -94,7 +93,8 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
         fading = gram(spring)
 
         def wanted(x: Array) -> Array:
-            return aim * loss.value(x) + aim**0.5 * floor
+            value = loss.value(x)
+            return aim * value + aim**0.5 * loss.rounding(value)
 
         def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             steps, _, _, x, states, _ = carry
@@ -118,7 +118,7 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
         stuck = (~moved & (steps == 1)) | (gap <= wanted(x) / 1000) | ~jnp.isfinite(doubt)
         return _Path(path.rounds + 1, stuck | (gap + doubt <= wanted(x)), x, T, states, doubt)
 
-    level = (loss.value(centre.x) + floor + eps(ridge)) / degree
+    level = (loss.value(centre.x) + loss.rounding(at_origin) + eps(ridge)) / degree
     states = [State(s, jax.tree.map(lambda z: level * z, z), t) for s, z, t in centre.states]
     first = loss.central(centre.x, level)
     H = Newton([loss.whitened(centre.T)], (first,)).hessian()
@@ -134,6 +134,6 @@ def _solve(loss: Loss, program: Program, origin: Array) -> tuple[Array, Any]:
     point, value = chosen(origin & (at_origin <= value), (0 * x, at_origin), (point, value))
     ys = multipliers_of(program, states[1:])
     least = loss.minorant(x, states[0].z) - priced_room(program, x, ys)
-    gap = value - jnp.maximum(least - doubt, 0) - floor
+    gap = value - jnp.maximum(least - doubt, 0) - loss.rounding(value)
     empty = proves_empty(program, centre, None) & (value == jnp.inf)
     return value, ((x, states[0].z, ys), point[:p] * program.unit, gap, empty)
