@@ -78,10 +78,11 @@ def _own_time(ours):
     return f"{ours.median * 1e3:,.0f} ms, compiles in {ours.compile_seconds:.1f} s"
 
 
-def speedup(work, ours, peer, at_least):
+def speedup(work, ours, peer, at_least=None):
     """A row for: ours is `at_least` times as fast as the peer."""
     ratio, text = _ratio(peer, ours)
-    return Row(work, f"{text} as fast; {_own_time(ours)}", f"≥ {at_least}×", ratio >= at_least)
+    target = () if at_least is None else (f"≥ {at_least}×", ratio >= at_least)
+    return Row(work, f"{text} as fast; {_own_time(ours)}", *target)
 
 
 def cost(work, ours, base, at_most):

@@ -81,6 +81,7 @@ def run(quick):
     work = f"n = {n:,}, p = 100, {draws:,} draws"
     yield harness.speedup(f"{work}, against vectorized NumPy", ours, numpy, 3)
     yield harness.cost("The same against the bare product σᵀX", ours, bare, 2.5)
+    yield harness.speedup("For scale: that product alone, against NumPy", bare, numpy)
 
     if harness.installed("cvxpy"):
         solvers = {name: cvxpy_loop(*host, name) for name in ("SCS", "CLARABEL")}

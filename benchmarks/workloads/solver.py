@@ -123,14 +123,8 @@ def growth(draws):
     yield harness.cost("Ten times the half-spaces", more_rows, base, 12)
 
 
-def run(quick):
-    if not harness.installed("cvxpy"):
-        return
-    if quick:
-        yield against("Clarabel", "A small class", *classes.flagship(4, 8), 16, 40, 1)[0]
-        return
-    draws, flagship = 2048, "p = 64: a ball, an ellipsoid and 200 half-spaces"
-    hard = classes.hard(harness.DATA) if harness.DATA.is_dir() else {}
+def against_cone_solvers(hard, draws):
+    flagship = "p = 64: a ball, an ellipsoid and 200 half-spaces"
     cases = [(name, flagship, classes.flagship(), 40) for name in PEERS]
     cases += [("Clarabel", work, case, 20) for work, case in classes.ordinary().items()]
     cases += [("Clarabel", work, case, 10) for work, case in hard.items()]
@@ -142,6 +136,16 @@ def run(quick):
     yield Row("The slowest compilation above", f"{slowest:.1f} s", "< 20 s", slowest < 20)
     if harness.installed("moreau"):
         yield against_moreau(flagship, draws, 3)
+
+
+def run(quick):
+    if quick:
+        if harness.installed("cvxpy"):
+            yield against("Clarabel", "A small class", *classes.flagship(4, 8), 16, 40, 1)[0]
+        return
+    draws, hard = 2048, classes.hard(harness.DATA) if harness.DATA.is_dir() else {}
+    if harness.installed("cvxpy"):
+        yield from against_cone_solvers(hard, draws)
 
     X, U = np.random.default_rng(0).normal(size=(2, 200, 64))
     pairs = np.random.default_rng(1).permutation(200).reshape(-1, 2)

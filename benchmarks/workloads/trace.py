@@ -66,9 +66,11 @@ def run(quick):
     host = problems(count)
     Xs, Us, cs = jax.device_put(host)
     own, shared = jax.jit(jax.vmap(bound)), jax.jit(jax.vmap(bound, (0, None, None)))
-    ours, ours_shared, loop, numpy = harness.side_by_side(
+    grams = jax.jit(lambda Xs: jax.numpy.einsum("bij,bik->bjk", Xs, Xs, precision="highest"))
+    ours, ours_shared, bare, loop, numpy = harness.side_by_side(
         lambda: own(Xs, Us, cs),
         lambda: shared(Xs, Us[0], cs[0]),
+        lambda: grams(Xs),
         lambda: scipy_loop(*host),
         lambda: batched_numpy(*host),
         repeats=repeats,
@@ -80,6 +82,7 @@ def run(quick):
     yield harness.speedup(f"{work}, each its own class, against a SciPy loop", ours, loop, 15)
     yield harness.speedup("The same against batched NumPy", ours, numpy, 2)
     yield harness.speedup("One class for all, against the loop", ours_shared, loop, 80)
+    yield harness.speedup("For scale: each XᵀX and nothing else, against the loop", bare, loop)
     if quick:
         return
 

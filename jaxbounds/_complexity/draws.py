@@ -24,7 +24,8 @@ _TILE_ROWS = 2048
 def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
     """σᵀX for `draws` vectors σ of signs or of standard normals, (draws, p)."""
     tiles = -(-draws // _TILE_DRAWS)
-    width = 32 * -(-draws // (32 * tiles))
+    kept = -(-draws // tiles)
+    width = 32 * -(-kept // 32)
     whole = len(X) // _TILE_ROWS
     blocks = X[: whole * _TILE_ROWS].reshape(whole, _TILE_ROWS, X.shape[1])
 
@@ -32,8 +33,9 @@ def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
     @jax.checkpoint
     def product(key: Array, index: Array | int, rows: Array) -> Array:
         sigma = _tile(jax.random.fold_in(key, index), len(rows), width, kind).astype(X.dtype)
-        # Without the barrier XLA folds the transpose into the product, at half the speed on a CPU.
-        return dot(*lax.optimization_barrier((rows.T, sigma)))
+        # Without barriers XLA folds the transposes into the product, at half the speed on a CPU.
+        sums = dot(*lax.optimization_barrier((rows.T, sigma)))
+        return lax.optimization_barrier(sums).T[:kept]
 
     def over_rows(tile: Array) -> Array:
         tile_key = jax.random.fold_in(key, tile)
@@ -47,15 +49,16 @@ def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
         return lax.scan(add, total, (jnp.arange(whole, dtype=jnp.uint32), blocks))[0]
 
     sums = lax.map(over_rows, jnp.arange(tiles, dtype=jnp.uint32))
-    return sums.mT.reshape(-1, X.shape[1])[:draws]
+    return sums.reshape(-1, X.shape[1])[:draws]
 
 
 def _tile(key: Array, rows: int, width: int, kind: Kind) -> Array:
     if kind == "gaussian":
         return jax.random.normal(key, (rows, width), jnp.float32)
     words = lax.optimization_barrier(jax.random.bits(key, (rows, width // 32, 1), jnp.uint32))
-    negative = (words >> jnp.arange(32, dtype=jnp.uint32)) & 1 == 1
-    return jnp.where(negative, jnp.float32(-1), jnp.float32(1)).reshape(rows, width)
+    bits = ((words >> jnp.arange(32, dtype=jnp.uint32)) & 1).astype(jnp.int32)
+    # Under `grad`, `where` would keep its two constants as arrays of the tile's size.
+    return 1 - 2 * bits.astype(jnp.float32).reshape(rows, width)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 Carry = TypeVar("Carry")
+Rows = TypeVar("Rows")  # A matrix, or a tuple of matrices of one length.
 Tree = TypeVar("Tree")
 
 # On a CPU a chunk should fit the cache.
@@ -24,22 +25,26 @@ def chunk_entries() -> int:
     return max(_CPU_ENTRIES, memory // 1024)
 
 
-def map_in_chunks(function: Callable[[Array], Tree], rows: Array, width: int) -> Tree:
+def map_in_chunks(function: Callable[[Rows], Tree], rows: Rows, width: int) -> Tree:
     """`function(rows)`, for a function that treats rows apart and needs `width` floats for each."""
-    count, size = _plan(len(rows), width)
+    count, size = _plan(len(jax.tree.leaves(rows)[0]), width)
     if count == 1:
         return function(rows)
     return scan_in_chunks(lambda _, chunk: (None, function(chunk)), None, rows, size)
 
 
 def scan_in_chunks(
-    function: Callable[[Carry, Array], tuple[Carry, Tree]], carry: Carry, rows: Array, most: int
+    function: Callable[[Carry, Rows], tuple[Carry, Tree]], carry: Carry, rows: Rows, most: int
 ) -> Tree:
     """The results for every row of a scan over equal chunks of at most `most` rows."""
-    count, size = _equal_chunks(len(rows), most)
-    chunks = jnp.pad(rows, ((0, count * size - len(rows)), (0, 0))).reshape(count, size, -1)
-    _, results = lax.scan(function, carry, chunks)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: len(rows)], results)
+    total = len(jax.tree.leaves(rows)[0])
+    count, size = _equal_chunks(total, most)
+
+    def split(matrix: Array) -> Array:
+        return jnp.pad(matrix, ((0, count * size - total), (0, 0))).reshape(count, size, -1)
+
+    _, results = lax.scan(function, carry, jax.tree.map(split, rows))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:total], results)
 
 
 def sum_in_chunks(function: Callable[[Array], Tree], rows: Array, width: int) -> Tree:

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -126,7 +127,14 @@ def _optimum(pencil: Pencil, u: Array, odds: Array) -> tuple[Array, Array, Array
 
 def _lagrangian(problem: tuple[Ellipsoids, Array], solution: _Solution) -> Array:
     E, V = problem
-    E, basis, z = E.raised_to(solution.radii), solution.basis, solution.draws.optimum
-    beta = solution.subspace.lift(dot(z, basis.T), lax.stop_gradient(V))
-    forms = E.in_basis(basis).forms(z) if solution.subspace.Q is None else E.forms(beta)
-    return (V * beta).sum(1) - (solution.draws.multipliers * forms).sum(1)
+    E, basis, subspace = E.raised_to(solution.radii), solution.basis, solution.subspace
+    whitened = E.in_basis(basis) if subspace.Q is None else None
+
+    @jax.checkpoint
+    def of_chunk(rows: tuple[Array, Array, Array]) -> Array:
+        V, z, multipliers = rows
+        beta = subspace.lift(dot(z, basis.T), lax.stop_gradient(V))
+        forms = E.forms(beta) if whitened is None else whitened.forms(z)
+        return (V * beta).sum(1) - (multipliers * forms).sum(1)
+
+    return map_in_chunks(of_chunk, (V, solution.draws.optimum, solution.draws.multipliers), E.p)
