@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -92,7 +94,13 @@ def test_a_mask_gives_the_draws_of_the_rows_that_count():
     masked = jb.rademacher_complexity(KEY, holes, knowledge(), mask=mask)
     plain = jb.rademacher_complexity(KEY, X, knowledge())
     np.testing.assert_allclose(jax.tree.leaves(masked), jax.tree.leaves(plain), rtol=1e-5)
-    assert "converged=True" in repr(plain) and f"{plain.upper:.4g}" in plain._repr_html_()
+
+
+def test_an_interval_is_printed_no_narrower_than_it_is():
+    result = jb.rademacher_complexity(KEY, X, knowledge())
+    result = dataclasses.replace(result, lower=np.float32(0.41319), upper=np.float32(0.49781))
+    assert "lower=0.4131, upper=0.4979" in repr(result) and "converged=True" in repr(result)
+    assert "<td>0.4131</td><td>0.4979</td>" in result._repr_html_()
 
 
 def test_memory_does_not_grow_with_draws_times_rows():
