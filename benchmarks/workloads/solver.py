@@ -111,16 +111,20 @@ def large_class(draws):
 
 def growth(draws):
     X, F = classes.flagship()
-    base, gradient, more_draws, more_rows = side_by_side(
+    crowded = classes.flagship(rows=2000)
+    base, gradient, more_draws, more_rows, each, each_with_more_rows = side_by_side(
         ours(X, F, draws),
         ours(X, F, draws, with_gradient),
         ours(X, F, 10 * draws),
-        ours(*classes.flagship(rows=2000), draws),
+        ours(*crowded, draws),
+        ours(X, F, draws // 4, jb.support),
+        ours(*crowded, draws // 4, jb.support),
         repeats=3,
     )
     yield harness.cost("Value and gradient", gradient, base, 2.5)
     yield harness.cost("Ten times the draws", more_draws, base, 12)
     yield harness.cost("Ten times the half-spaces", more_rows, base, 12)
+    yield harness.cost("The same in `support`, which has no ADMM", each_with_more_rows, each, 12)
 
 
 def against_cone_solvers(hard, draws):

@@ -48,7 +48,9 @@ class Estimate:
     def _cells(self) -> dict[str, str]:
         def text(name: str) -> str:
             value = getattr(self, name)
-            if checks.is_traced(value) or not isinstance(value, jax.Array | np.ndarray):
+            if checks.is_traced(value) or not isinstance(
+                value, jax.Array | np.ndarray | np.generic
+            ):
                 return str(value)
             digits = functools.partial(significant, digits=4, rounding=_ROUNDING.get(name, NEAREST))
             return np.array2string(np.asarray(value), formatter={"float_kind": digits}, threshold=6)

@@ -31,7 +31,9 @@ class Goal(NamedTuple):
     rounding: Array
     weights: Array | None
 
-    def is_met(self, lower: Array, upper: Array, slack: float = 1.0, near_0: float = 64) -> Array:
+    def is_met(
+        self, lower: Array, upper: Array, slack: Array | float = 1.0, near_0: float = 64
+    ) -> Array:
         gap, wanted = upper - lower, slack * self.tol * jnp.abs(upper)
         # No relative gap can be had where h may be 0, so a gap of `near_0` roundings will do.
         floor = slack * self.rounding * jnp.where((lower <= 0) & (upper >= 0), near_0, 4)

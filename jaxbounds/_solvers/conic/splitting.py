@@ -56,7 +56,6 @@ class Splitting:
         Bounds are first taken one round before the `expected` one. If that is 0, nothing runs.
         """
         whitened = dot(jnp.where(self.geometry.program.free, 0, v), self.T)
-        max_rounds = jnp.minimum(max_rounds, self.most_rounds)
 
         def until_next_bounds(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             rounds, _, iterates, best = carry
@@ -65,14 +64,14 @@ class Splitting:
                 rounds, due, lambda _, now: jax.vmap(self._round)(whitened, now), iterates
             )
             best = jax.vmap(self._narrowed)(best, v, iterates)
-            return due, goal.is_closed(best).all(), iterates, best
+            # After the first rounds, the gap seldom falls faster than the cube of their number.
+            slack = (self.most_rounds / due.astype(v.dtype)) ** 3
+            in_reach = (due < 3) | goal.is_met(best.lower, best.upper, slack).all()
+            return due, in_reach & (due < max_rounds) & ~goal.is_closed(best).all(), iterates, best
 
-        rounds, closed, _, best = lax.while_loop(
-            lambda carry: ~carry[1] & (carry[0] < max_rounds) & (expected > 0),
-            until_next_bounds,
-            (jnp.int32(0), jnp.asarray(False), jax.vmap(self._start)(whitened), best),
-        )
-        return best, jnp.where(closed, rounds, 0)
+        start = jnp.int32(0), expected > 0, jax.vmap(self._start)(whitened), best
+        rounds, _, _, best = lax.while_loop(lambda carry: carry[1], until_next_bounds, start)
+        return best, jnp.where(goal.is_closed(best).all(), rounds, 0)
 
     def _start(self, v: Array) -> _Iterate:
         penalty = jnp.asarray(_BALANCE / self.geometry.program.rows**0.5, v.dtype)
