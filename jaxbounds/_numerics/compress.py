@@ -16,15 +16,15 @@ def compressed(M: Array) -> Array:
         return M
     Q, _ = linalg.qr(M)
     if len(M) <= _TALL:
-        return _product(Q, M)
+        return sharp_product(Q, M)
     Q = dot(Q, linalg.inverse_root(gram(Q)))
-    R = _product(Q, M)
+    R = sharp_product(Q, M)
     # What Q's span missed is a constraint too.
     missed = lax.stop_gradient(M - dot(Q, R))
     return jnp.concatenate([R, gram(linalg.qr(missed)[0], missed)])
 
 
-def _product(Q: Array, M: Array) -> Array:
+def sharp_product(Q: Array, M: Array) -> Array:
     """QᵀM. Rounding here would pose as rank, so the leading bits are multiplied exactly."""
     Q_top, M_top = _leading_bits(Q), _leading_bits(M)
     return gram(Q_top, M_top) + (gram(Q - Q_top, M_top) + gram(Q, M - M_top))

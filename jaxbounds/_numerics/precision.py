@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.core import Tracer
 
 Tree = TypeVar("Tree")
@@ -45,6 +45,14 @@ def eps(like: Any) -> float:
 def tiny(like: Any) -> float:
     """The smallest normal float, for the type of an array."""
     return float(jnp.finfo(like.dtype).tiny)
+
+
+def power_of_two(size: Array) -> Array:
+    """The power of two at or below each size, and 1 for 0. A constant to `grad`."""
+    size = lax.stop_gradient(size)
+    integer, digits = jnp.dtype(f"int{8 * size.dtype.itemsize}"), jnp.finfo(size.dtype).nmant
+    exponent = lax.bitcast_convert_type(size, integer) >> digits << digits
+    return jnp.where(exponent == 0, 1, lax.bitcast_convert_type(exponent, size.dtype))
 
 
 def sum_rounding(like: Any, terms: int) -> float:

@@ -170,3 +170,26 @@ def test_draws_are_independent_and_0_gives_0(dtype):
     first, second = solved(F, V, dtype), solved(F, others, dtype)
     assert first.upper[0] == second.upper[0]
     assert (second.upper[1], second.lower[1], second.converged[1]) == (0, 0, True)
+
+
+def test_the_units_of_the_columns_do_not_matter_without_a_ball():
+    truth = support_solver(jb.bounded_labels(U[:24], 1.0), P)(V)
+    for exponent in (0, 33, 60):
+        units = 2 ** np.linspace(-exponent, exponent, P).round()
+        result = solved(jb.bounded_labels(U[:24] * units, 1.0), V * units, np.float32)
+        assert result.converged.all()
+        assert (truth <= result.upper).all() and (result.upper <= 1.002 * truth).all()
+
+
+def test_the_roundings_of_a_repeated_row_do_not_lower_the_value():
+    rng = np.random.default_rng(0)
+    draws = np.float32(rng.normal(size=(64, 4))).astype(float)
+    length = np.linalg.norm(draws, axis=1)
+    for height in (0, -0.875, 0.25) * 2:
+        a = np.float32(rng.uniform(0.5, 2, 4)).astype(float)
+        d = float(np.float32(height * np.linalg.norm(a)))
+        along, height = draws @ a / np.linalg.norm(a), d / np.linalg.norm(a)
+        on_rim = along * height + np.sqrt((length**2 - along**2) * (1 - height**2))
+        F = jb.ball(1.0) & jb.halfspaces(np.tile(a, (3000, 1)), d)
+        upper = solved(F, draws, np.float32, tol=1e-7).upper
+        assert (upper >= np.where(along <= height * length, length, on_rim)).all()

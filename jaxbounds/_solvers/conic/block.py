@@ -12,7 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbounds._numerics.compress import sharp_product
 from jaxbounds._numerics.precision import dot, eps
+
+# Up to this many rows, a plain sum stays within what a dual value allows for rounding.
+_FEW_ROWS = 64
 
 
 class State(NamedTuple):
@@ -122,8 +126,14 @@ class Bound(Block):
         """The rounding error of `excess` at an x with entries of this size."""
         return eps(size) * jnp.sqrt(dot(jnp.square(self.matrix), jnp.square(size)))
 
+    def sure_pull(self, y: Array) -> Array:
+        """`pull` for a bound. Repeated rows get equal multipliers, whose roundings add up."""
+        if len(y) <= _FEW_ROWS:
+            return self.pull(y)
+        return sharp_product(y[:, None], self.matrix)[0]
+
     def pull_rounding(self, y: Array) -> Array:
-        """The rounding error of `pull`."""
+        """The rounding error of `sure_pull`."""
         return eps(y) * dot(jnp.abs(y), jnp.abs(self.matrix))
 
     def face(self, tight: Array, x: Array) -> tuple[Array, Array]:

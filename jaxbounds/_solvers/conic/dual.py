@@ -36,7 +36,7 @@ def dual_value(program: Program, around: Ellipsoid, v: Array, ys: Sequence[Array
     """
     residual, error = v, eps(v) * jnp.abs(v)
     for block, y in zip(program.blocks, ys, strict=True):
-        residual, error = residual - block.pull(y), error + block.pull_rounding(y)
+        residual, error = residual - block.sure_pull(y), error + block.pull_rounding(y)
     costs = joined([block.cost(y) for block, y in zip(program.blocks, ys, strict=True)])
     cost = (costs + 8 * eps(v) * jnp.abs(costs)).sum()
 

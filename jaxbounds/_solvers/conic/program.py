@@ -11,7 +11,7 @@ from jaxbounds._classes.constraints import Cones, Halfspaces, Norm, Quadratic
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.compress import compressed
-from jaxbounds._numerics.precision import eps
+from jaxbounds._numerics.precision import eps, power_of_two
 from jaxbounds._solvers.conic.block import Bound
 from jaxbounds._solvers.conic.power import Power
 from jaxbounds._solvers.conic.rounds import Rounds
@@ -91,10 +91,10 @@ def program_of(F: LinearClass, p: int) -> Program:
             longest = jnp.minimum(longest, lax.stop_gradient(piece.constant).max())
     longest = jnp.where(longest > 0, longest, 1)
     shortest = jnp.where(lengths > 0, lengths, longest).min().clip(longest / _RANGE, longest)
-    length = _power_of_two(jnp.sqrt(shortest) * jnp.sqrt(longest))
+    length = power_of_two(jnp.sqrt(shortest) * jnp.sqrt(longest))
 
     widths = jnp.stack([jnp.abs(piece.matrix).max(0) for piece in pieces]).max(0)
-    columns = _power_of_two(widths).at[p:].set(1)
+    columns = power_of_two(widths).at[p:].set(1)
     # Only a ball keeps a constant so far above `longest`, and then the constraint never binds.
     limit = longest / length * 2.0**30
     pieces = [
@@ -145,7 +145,7 @@ def _pieces(F: LinearClass, p: int) -> list[_Piece]:
             # One cone ‖Mβ‖ ≤ height serves every row, which becomes a half-space.
             matrix = term.matrix * identity if term.matrix.ndim == 0 else term.matrix
             size = jnp.maximum(jnp.abs(matrix).max(), jnp.abs(term.slopes).max())
-            height = _power_of_two(size) * next(heights)
+            height = power_of_two(size) * next(heights)
             pieces.append(_Piece(with_head(matrix).at[0].set(-height), jnp.zeros((), dtype), 2))
             pieces.append(_Piece(height - widened(term.slopes), term.constant, None))
     return pieces or [_Piece(jnp.zeros((1, n), dtype), jnp.ones((), dtype), None)]
@@ -168,20 +168,12 @@ def _factor(A: Array) -> tuple[Array, Array]:
     return safe.sqrt(values - noise)[:, None] * vectors.T * scale, jnp.sqrt(2 * noise) * scale
 
 
-def _power_of_two(size: Array) -> Array:
-    """The power of two at or below each size, and 1 for 0. A constant to `grad`."""
-    size = lax.stop_gradient(size)
-    integer, digits = jnp.dtype(f"int{8 * size.dtype.itemsize}"), jnp.finfo(size.dtype).nmant
-    exponent = lax.bitcast_convert_type(size, integer) >> digits << digits
-    return jnp.where(exponent == 0, 1, lax.bitcast_convert_type(exponent, size.dtype))
-
-
 def _normalized(piece: _Piece) -> _Piece:
     matrix, constant = piece.matrix, piece.constant
     if piece.by_row:
         off = jnp.broadcast_to(constant == jnp.inf, len(matrix))
         matrix, constant = jnp.where(off[:, None], 0, matrix), jnp.where(off, 0, constant)
-    size = _power_of_two(jnp.abs(matrix).max(1 if piece.by_row else None))
+    size = power_of_two(jnp.abs(matrix).max(1 if piece.by_row else None))
     haze = None if piece.haze is None else piece.haze / size
     return piece._replace(matrix=matrix / size[..., None], constant=constant / size, haze=haze)
 

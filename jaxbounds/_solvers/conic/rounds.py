@@ -89,6 +89,10 @@ class Rounds(Plain):
     def rounding(self, size: Array) -> Array:
         return eps(size) * jnp.sqrt(dot(jnp.square(self._cones).sum(1), jnp.square(size)))
 
+    def sure_pull(self, y: Array) -> Array:
+        """Tall matrices were compressed, which merged their repeated rows."""
+        return self.pull(y)
+
     def pull_rounding(self, y: Array) -> Array:
         return eps(y) * dot(self._split(y)[0][:, 0], norm(self._cones, 1))
 

@@ -10,7 +10,7 @@ from jax import Array
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import envelope, safe
 from jaxbounds._numerics.chunks import chunk_entries, scan_in_chunks
-from jaxbounds._numerics.precision import dot, eps
+from jaxbounds._numerics.precision import dot, eps, power_of_two, tiny
 from jaxbounds._solvers.conic.block import Plain, norm
 from jaxbounds._solvers.conic.bracket import Bracket, Geometry, Goal
 from jaxbounds._solvers.conic.dual import lagrangian_terms, proves_empty
@@ -89,11 +89,14 @@ def _suits_splitting(program: Program, draws: int) -> bool:
 def _normalized(geometry: Geometry, V: Array) -> tuple[Array, Array]:
     """Each draw as a direction in x, of unit length once whitened, and the factor taken out."""
     unit, T = geometry.program.unit, geometry.around.T
-    largest = jnp.abs(V).max(1)
-    v = safe.divide(V, largest[:, None]) * (unit / unit.max())
-    v = jnp.pad(v, ((0, 0), (0, len(T) - len(unit))))
+    # XLA divides by a reciprocal, which must not be flushed to 0.
+    largest = jnp.minimum(jnp.abs(V).max(1), 1 / tiny(V))
+    v = safe.divide(V, largest[:, None]) * (unit / unit.min())
+    # Large columns have small units. Unless v is scaled again, its squares leave the range.
+    size = power_of_two(jnp.abs(v).max(1))
+    v = jnp.pad(v / size[:, None], ((0, 0), (0, len(T) - len(unit))))
     length = norm(dot(v, T))
-    return safe.divide(v, length[:, None]), largest * unit.max() * length
+    return safe.divide(v, length[:, None]), largest * (unit.min() * size * length)
 
 
 def _in_own_units(
