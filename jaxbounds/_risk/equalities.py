@@ -15,7 +15,7 @@ from jaxbounds._classes.constraints import Constraint, Norm
 from jaxbounds._classes.ellipsoids import Ellipsoids, Factor, has_weight, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.precision import eps, sum_rounding, tiny
+from jaxbounds._numerics.precision import eps, power_of_two, sum_rounding, tiny
 
 
 def can_be_equality(term: Constraint) -> bool:
@@ -39,7 +39,10 @@ def _room(E: Ellipsoids, sizes: Array) -> Array:
 def is_met(term: Constraint, beta: Array) -> Array:
     """For each of the term's ellipsoids, whether β meets it as an equality."""
     E, columns = _as_solved(term, len(beta)), beta.reshape(len(beta), -1)
-    return safe.sqrt(E.forms(columns.T).sum(0)) <= _room(E, safe.norm(columns, axis=1))
+    # In units of the room, or the square of a miss could underflow and pass for 0.
+    columns = columns / safe.usable_unit(power_of_two(jnp.abs(columns).max()))
+    room = jnp.maximum(_room(E, safe.norm(columns, axis=1)), tiny(beta))
+    return E.with_radii(room).forms(columns.T).sum(0) <= 1
 
 
 def widened(term: Constraint, reach: Array, p: int) -> Constraint:
@@ -50,5 +53,7 @@ def widened(term: Constraint, reach: Array, p: int) -> Constraint:
         assert block.matrix is not None
         term = dataclasses.replace(term, matrix=block.matrix)
         room *= max(1, len(block.matrix) ** (1 / term.q - 1 / 2))
-    raised = room**2 if term.is_squared else room
+    # A constant that underflows would stay an equality. Only a matrix of zeros needs no room.
+    least = tiny(room) * (E.magnitude(jnp.ones(p, room.dtype)) > 0).squeeze()
+    raised = jnp.maximum(room**2 if term.is_squared else room, least)
     return term.with_constant(jnp.where(term.constant == 0, raised, term.constant))

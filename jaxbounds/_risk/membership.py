@@ -98,6 +98,7 @@ def paid_widening(least: Array) -> tuple[Array, Array]:
     """A factor of at least `least` from a fixed list, and what choosing it adds to ln(1/δ)."""
     first = 1 + TOLERANCE + 2 * _ROUNDINGS * eps(least)
     k = jnp.maximum(jnp.ceil(jnp.log(least / first) / math.log(RATIO)), 0)
+    k += first * RATIO**k < least  # The power's rounding grows with k.
     # The weights 1/(k(k + 1)) add up to 1.
     wider = jnp.log(k * (k + 1) / _SHARE_OF_WIDER)
     return first * RATIO**k, jnp.where(k == 0, -math.log1p(-_SHARE_OF_WIDER), wider)

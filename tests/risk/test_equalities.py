@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbounds as jb
+from jaxbounds._risk import equalities, membership
 from tests.risk.test_certify import KEY, X, Y
 
 EQUALITIES = {
@@ -49,3 +50,19 @@ def test_a_fit_under_equalities_is_accepted_and_a_key_still_sees_them():
     certificate = jb.certify(X, Y, beta, F, tuned=False, key=KEY)
     exact = jb.rademacher_complexity(KEY, X, F).mean
     assert certificate.complexity == pytest.approx(2 * float(exact), rel=2e-3)
+
+
+@pytest.mark.parametrize("name", EQUALITIES)
+@pytest.mark.parametrize(
+    ("rows", "size"), [(1e-15, 1e-6), (1, 1e-20), (1e-15, 1e-15), (1e15, 1e15)]
+)
+def test_units_do_not_decide_what_is_met(name, rows, size):
+    F = EQUALITIES[name](np.float32([[rows, -rows, 0]]))
+    for beta, met in (([1, 1 + 1e-7, 0], True), ([0, 0, 0], True), ([1, 0.9, 0], False)):
+        assert equalities.is_met(F.terms[0], np.float32(beta) * np.float32(size)).item() == met
+    assert equalities.widened(F.terms[0], np.float32(size), 3).constant > 0
+
+
+def test_a_paid_widening_is_never_short():
+    least = np.float32(1.05 ** np.arange(400)[:, None] * (1 + np.linspace(-3e-5, 5e-5, 200)))
+    assert (jax.jit(membership.paid_widening)(least)[0] >= least).all()
