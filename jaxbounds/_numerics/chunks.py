@@ -93,7 +93,7 @@ def _plan(rows: int, width: int, least: int = 64) -> tuple[int, int]:
 
 def _equal_chunks(rows: int, most: int) -> tuple[int, int]:
     """Their number and size. A few more chunks are worth it if they need no padded copy."""
-    fewest = -(-rows // most)
+    fewest = max(-(-rows // most), 1)
     count = next((k for k in range(fewest, fewest + fewest // 4 + 1) if rows % k == 0), fewest)
     return count, -(-rows // count)
 

@@ -93,12 +93,15 @@ def _lagrangian(problem: _Problem, solution: _Frozen) -> Array:
     gamma = solution.gamma if gamma is None else gamma
     basis, subspace, null_vector = solution.basis, solution.subspace, solution.null_vector
     E, fixed = E.raised_to(solution.radii), lax.stop_gradient(X)
-    scaled = safe.divide(basis, solution.length)
     if subspace.Q is None:
-        # V = X·scaled·basisᵀ. In this order the gradient is one product with X.
-        gain = (gram(fixed, X) * dot(scaled, basis.T)).sum()
+        # V = X·basis·basisᵀ/length. In this order the gradient is one product with X. The p × p
+        # factor keeps the size of β: at the size of β over X it can leave the range of the floats.
+        reach = safe.norm(basis)
+        shrunk = X * safe.divide(reach, solution.length)
+        gain = (gram(fixed, shrunk) * dot(safe.divide(basis, reach), basis.T)).sum()
         forms = E.in_basis(basis).traces(solution.moment + jnp.outer(null_vector, null_vector))
     else:
+        scaled = safe.divide(basis, solution.length)
         V = subspace.lift(dot(dot(subspace.reduce(fixed), scaled), basis.T), fixed)
         null_row = subspace.lift(dot(basis, null_vector)[None], jnp.zeros_like(X[:1]))
         gain, forms = (X * V).sum(), E.forms(V).sum(0) + E.forms(null_row)[0]

@@ -174,3 +174,15 @@ def test_a_batch_with_a_class_for_each_element(dtype):
             BallAndFactor(1.0, U[k], c[k] * s).root(X[k]) for s in np.exp([1e-5, -1e-5])
         )
         assert slopes[k] * c[k] * 40 == pytest.approx((ahead - behind) / 2e-5, rel=1e-3, abs=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-18, 1e18])
+def test_the_gradient_in_a_sample_whose_unit_is_far_from_that_of_beta(scale):
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    gradient = jax.grad(jb.trace_bound)(np.float32(X * scale), jb.ball(1 / scale))
+    assert np.allclose(np.float64(gradient) * scale * len(X), X / np.linalg.norm(X), rtol=1e-4)
+
+
+def test_a_batch_of_no_samples():
+    F = jb.ball(1.0) & jb.energy([[1.0, 2.0]], 1.0)
+    assert jax.vmap(lambda X: jb.trace_bound(X, F))(np.zeros((0, 5, 2))).shape == (0,)
