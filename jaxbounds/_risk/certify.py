@@ -169,9 +169,8 @@ def _plan(
         used = tuple(sampled or has_weight(term) for term in F.terms)
         F, factor, for_tuning = tuning.pay(F, used, jnp.asarray(unit, X.dtype), smooth)
         payment += for_tuning
-    if sampled:
-        F, inside = membership.widened_for_sampling(F, beta / widening)
-        valid &= inside
+    F, inside = membership.widened(F, beta / widening, sampled)
+    valid &= inside
     # With J labels: √2 for the lead over the others, √2 for vector contraction, √J for the columns.
     factor *= widening * (2 * math.sqrt(beta.shape[1]) if beta.ndim == 2 else 1)
     return _Plan(F, factor, payment, empirical, rounding, n, valid)

@@ -1,7 +1,7 @@
 """Norm and ellipsoid constraints with a constant of 0, which floats meet only up to rounding.
 
 No multiple of such a class holds a β that misses it. So β may miss by less than the trace bound
-raises the constant anyway, and a Monte Carlo complexity gets the constant raised for it.
+raises the constant anyway, given a ball. Otherwise the constant is raised for it.
 """
 
 import dataclasses

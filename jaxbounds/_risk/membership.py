@@ -110,15 +110,18 @@ def ball_radius(F: LinearClass) -> Array | None:
     return jnp.stack(radii).min() if radii else None
 
 
-def widened_for_sampling(F: LinearClass, beta: Array) -> tuple[LinearClass, Array]:
+def widened(F: LinearClass, beta: Array, sampled: bool) -> tuple[LinearClass, Array]:
     """F with half-spaces, cones and equalities moved out by all that `holds` tolerates.
 
     Also whether β is inside the first two. The amount is the same for every β: moving them to β
-    would fit the class to the labels.
+    would fit the class to the labels. Unless the complexity is `sampled` it ignores the first
+    two, and given a ball it raises the equalities enough by itself.
     """
-    if all(has_weight(term) and not equalities.can_be_equality(term) for term in F.terms):
-        return F, jnp.asarray(True)
     p, reach = len(beta), ball_radius(F)
+    has_planes = sampled and not all(map(has_weight, F.terms))
+    has_equalities = (sampled or reach is None) and any(map(equalities.can_be_equality, F.terms))
+    if not (has_planes or has_equalities):
+        return F, jnp.asarray(True)
     if reach is None:
         reach = trace_root(jnp.eye(p, dtype=beta.dtype), outer_ellipsoids(F, p), None)[0]
     # Without a bound on ‖β‖ the certificate is +∞ anyway.
@@ -127,7 +130,7 @@ def widened_for_sampling(F: LinearClass, beta: Array) -> tuple[LinearClass, Arra
     for k, term in enumerate(F.terms):
         if equalities.can_be_equality(term):
             terms[k] = equalities.widened(term, reach, p)
-        elif not has_weight(term):
+        elif sampled and not has_weight(term):
             size = jnp.abs(jnp.where(term.constant == jnp.inf, 0, term.constant))
             constant = term.constant + TOLERANCE * (3 * size + term.size(p) * reach)
             terms[k] = term.with_constant(constant)

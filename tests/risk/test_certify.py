@@ -162,7 +162,7 @@ def test_a_large_column_does_not_excuse_a_violation_in_a_small_one():
 def test_half_spaces_are_widened_alike_for_every_beta(x64):
     F = jb.ball(2.0) & jb.halfspaces([[1.0, 0, 0], [1e6, -1e6, 1]], 0.0)
     (first, holds_first), (second, holds_second) = (
-        membership.widened_for_sampling(F, beta) for beta in np.array([[1e-9, 1, 0], [-1, -1, 1]])
+        membership.widened(F, beta, sampled=True) for beta in np.array([[1e-9, 1, 0], [-1, -1, 1]])
     )
     assert holds_first and holds_second and membership.holds(F, np.array([1e-9, 1, 0])).all()
     assert_allclose(first.terms[1].constant, second.terms[1].constant, 0)

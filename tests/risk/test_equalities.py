@@ -32,7 +32,17 @@ def test_the_complexity_covers_every_accepted_miss(name, key):
     p, a = 16, np.repeat([1.0, -1.0], 8)
     near_diagonal = jb.energy(np.eye(p) - 1 / p - np.outer(a, a) / p, 1e-4)
     F = jb.ball(4.01) & EQUALITIES[name](a[None]) & near_diagonal
-    betas = np.float32(1 + np.geomspace(1e-7, 1e-2, 100)[:, None] * a)
+    assert_misses_are_covered(F, np.ones(p), a, key)
+
+
+@pytest.mark.parametrize("name", ["energy", "ellipsoid"])
+def test_without_a_ball_too(name):
+    long, a = jb.energy(np.diag([1, 1, 29.5]), 2.002), np.array([1.0, -1.0, 0.0])
+    assert_misses_are_covered(long & long & long & EQUALITIES[name](a[None]), np.abs(a), a, None)
+
+
+def assert_misses_are_covered(F, inside, a, key):
+    betas = np.float32(inside + np.geomspace(1e-7, 1e-2, 100)[:, None] * a)
 
     def complexity(beta):
         return jb.certify([a], [1.0], beta, F, tuned=False, key=key, draws=4).complexity
