@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -85,6 +85,18 @@ def vmap_in_chunks(
 
     starts = jnp.minimum(length * jnp.arange(count, dtype=jnp.int32), size - length)
     return jax.tree.map(joined, lax.map(of_chunk, starts))
+
+
+def chunked_under_vmap(function: Callable[..., Tree], width: int) -> Callable[..., Tree]:
+    """`function`, which needs `width` floats, such that `vmap` of it is `vmap_in_chunks`."""
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def of_a_batch(size: int, batched: list[Any], *arguments: Any) -> tuple[Tree, Any]:
+        result = vmap_in_chunks(function, arguments, tuple(batched), size, max(width, 1))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return wrapped
 
 
 def _plan(rows: int, width: int, least: int = 64) -> tuple[int, int]:

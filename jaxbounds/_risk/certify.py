@@ -162,7 +162,10 @@ def _plan(
         widening, payment = membership.paid_widening(widening)
     (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
     empirical = jnp.sum(loss(dot(X, model), y), where=mask) / n
-    rounding = lax.stop_gradient(loss.lipschitz) * prediction_rounding(X, model).sum() / n
+    # `where` keeps XLA from fusing this sum with the next, which costs six times as much on a CPU.
+    is_used = (model != 0).reshape(len(model), -1).any(1)
+    typical_row = jnp.where(is_used, jnp.abs(X).sum(0), 0) / n
+    rounding = lax.stop_gradient(loss.lipschitz) * prediction_rounding(typical_row, model)
 
     factor = 1.0
     if tuned:

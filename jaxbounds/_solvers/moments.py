@@ -1,14 +1,12 @@
 """What the trace bound needs from a sample, without a temporary of the sample's size."""
 
 import functools
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.chunks import for_any_element, sum_in_chunks, vmap_in_chunks
+from jaxbounds._numerics.chunks import chunked_under_vmap, for_any_element, sum_in_chunks
 from jaxbounds._numerics.precision import dot, eps, gram, gram_rounding, tiny
 
 
@@ -38,7 +36,8 @@ def lengths_in_basis(rows: Array, basis: Array) -> Array:
 
     Plain sums of squares serve, unless they have left the range of the floats.
     """
-    squares = _squares(rows, basis)
+    # Chunks of eight times the usual size give a shared basis products that are worth threads.
+    squares = chunked_under_vmap(_sum_squares, rows.size // 8)(rows, basis)
     # A square that underflowed is at most this, and a column of zeros looks the same.
     lost = tiny(rows) * len(rows) * (1 + jnp.square(basis).sum(0))
     in_range = (lost <= eps(rows) * squares[1] + eps(rows) ** 2 * squares[1].sum()).all()
@@ -59,13 +58,3 @@ def _sum_squares(rows: Array, basis: Array) -> Array:
         return jnp.stack([jnp.square(part).sum(0), jnp.square(dot(part, basis)).sum(0)])
 
     return sum_in_chunks(of_chunk, rows, rows.shape[1])
-
-
-_squares = jax.custom_batching.custom_vmap(_sum_squares)
-
-
-@_squares.def_vmap
-def _squares_of_a_batch(size: int, batched: list[bool], rows: Array, basis: Array) -> Any:
-    # Chunks of eight times the usual size give a shared basis products that are worth threads.
-    width = max(rows.shape[-2] * rows.shape[-1] // 8, 1)
-    return vmap_in_chunks(_sum_squares, (rows, basis), tuple(batched), size, width), True

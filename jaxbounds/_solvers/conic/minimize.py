@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import envelope, safe
+from jaxbounds._numerics.chunks import chunked_under_vmap
 from jaxbounds._numerics.precision import dot, eps, gram
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic import factor, newton
@@ -66,8 +67,9 @@ def minimize(kind: Loss, F: LinearClass) -> Minimum:
         (loss, program), (x, z, ys) = posed(problem), solution[0]
         return loss.minorant(x, z) - lagrangian_terms(program, x, ys)
 
+    # A chunk of fits stays in the cache, and waits only for its own slowest member.
     value, (_, beta, gap, empty) = envelope.optimal_value(
-        solve, lagrangian, (kind.matrix, kind.target, F)
+        chunked_under_vmap(solve, kind.matrix.size // 4), lagrangian, (kind.matrix, kind.target, F)
     )
     return Minimum(beta, value, gap, empty)
 
