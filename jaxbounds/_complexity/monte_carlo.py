@@ -51,7 +51,7 @@ def rademacher_complexity(
         delta: The probability that the interval misses.
         mask: Rows where it is False do not count, whatever they hold.
         tol: The mean gap between the draws' upper and lower values that counts as converged.
-        max_steps: The limit on interior-point steps. The interval holds wherever it stops.
+        max_steps: The limit on the general solver's steps. The interval holds wherever it stops.
 
     Examples:
         >>> result = jb.rademacher_complexity(jax.random.key(0), [[1.0], [1.0]], jb.ball(1.0))

@@ -42,6 +42,19 @@ def test_large_shapes(n, m, p, draws, signs, x64):
     lowered_for_accelerators(jax.value_and_grad(mean, (0, 1)), shaped(n, p), shaped(m, p))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X, U: jb.trace_bound(X, energy(U)),
+        lambda X, U: jb.fit(X, X[:, 0], energy(U), loss="absolute").objective,
+    ],
+    ids=["trace_bound", "fit"],
+)
+def test_a_batch_in_chunks_with_one_class(function, x64):
+    batched = jax.vmap(jax.value_and_grad(function), (0, None))
+    lowered_for_accelerators(batched, shaped(301, 256, 32), shaped(64, 32))
+
+
 def test_minimize_bound():
     """Without x64, under which optax would count its steps in float64."""
 

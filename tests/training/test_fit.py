@@ -127,6 +127,18 @@ def test_labels_far_from_0_do_not_excuse_a_poor_fit(offset):
     assert result.objective == pytest.approx(least, rel=1e-3 + 2e-6 * offset)
 
 
+def test_a_batch_of_several_chunks_keeps_its_order():
+    rows = np.random.default_rng(1).normal(size=(4096, P))
+    labels, limits = rows @ np.ones(P), np.linspace(0.1, 0.9, 19)
+
+    def beta(limit):
+        return jb.fit(
+            rows, labels, jb.coefficient_bounds(-1.0, limit * np.ones(P)), loss="absolute"
+        ).beta
+
+    assert np.allclose(jax.jit(jax.vmap(beta))(limits), limits[:, None], atol=0.01)
+
+
 def test_an_empty_class_is_named():
     with pytest.raises(ValueError, match="F is empty"):
         jb.fit(
