@@ -1,5 +1,7 @@
 """The margin bound from covering a ball that half-spaces cut."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,7 +77,8 @@ def _require_short_rows(X: Array, row_norm: float, mask: Array | None) -> None:
     rows = np.asarray(X, float) if mask is None else np.where(np.asarray(mask)[:, None], X, 0)
     short = Range(lambda x: x <= row_norm * (1 + TOLERANCE), f"at most row_norm = {row_norm:g}")
     advice = "Scale each row to that norm, future ones too."
-    checks.within("The norms of X's rows", np.linalg.norm(rows, axis=1), short, advice)
+    norms = cast(Array, np.linalg.norm(rows, axis=1))
+    checks.within("The norms of X's rows", norms, short, advice)
 
 
 @jax.jit
