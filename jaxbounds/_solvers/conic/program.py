@@ -108,7 +108,8 @@ def program_of(F: LinearClass, p: int) -> Program:
     blocks, balls, quadratics = _stacked(pieces)
     return Program(
         blocks=blocks,
-        unit=length / columns[:p],
+        # Without the barrier XLA merges a later divisor with `columns`, which can underflow.
+        unit=lax.optimization_barrier(length / columns[:p]),
         shortest=shortest / length,
         longest=longest / length,
         free=widths == 0,
