@@ -186,3 +186,13 @@ def test_the_gradient_in_a_sample_whose_unit_is_far_from_that_of_beta(scale):
 def test_a_batch_of_no_samples():
     F = jb.ball(1.0) & jb.energy([[1.0, 2.0]], 1.0)
     assert jax.vmap(lambda X: jb.trace_bound(X, F))(np.zeros((0, 5, 2))).shape == (0,)
+
+
+def test_one_class_for_a_batch_of_uneven_chunks():
+    rng = np.random.default_rng(0)
+    Xs = np.float32(rng.normal(size=(131, 256, 32)) * rng.uniform(0.1, 10, (131, 1, 32)))
+    U = np.float32(rng.normal(size=(64, 32)))
+    F = jb.ball(1.0) & jb.energy(U, 40.0)
+    bounds = np.asarray(jax.jit(jax.vmap(lambda X: jb.trace_bound(X, F)))(Xs))
+    truth = np.array([BallAndFactor(1.0, U.astype(float), 40.0).root(X) for X in Xs.astype(float)])
+    assert (truth / 256 <= bounds).all() and (bounds <= 1.0001 * truth / 256).all()
