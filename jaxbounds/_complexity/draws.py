@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbounds._numerics import safe
@@ -18,6 +19,7 @@ from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.trees import STATIC
+from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.problem import Directions
 from jaxbounds._verified.sums import BLOCK_ROWS, sums_error
 
@@ -45,11 +47,12 @@ class Draws(Directions):
     kind: Kind = field(metadata=STATIC)
 
     def counted(self, X: Array) -> tuple[Array, Array | int]:
-        return (safe.counted_rows if self.are_first else counted_rows_first)(X, self.mask)
+        rows, _ = (safe.counted_rows if self.are_first else counted_rows_first)(X, self.mask)
+        return rows, len(X) if self.mask is None else self.mask.sum()
 
-    def of(self, X: Array) -> Array:
+    def of(self, X: Array, dtype: Any = np.float64) -> Array:
         key = jax.random.wrap_key_data(self.words, impl=self.impl)
-        return signed_sums.__wrapped__(key, X, self.draws, self.kind)  # pyright: ignore
+        return signed_sums.__wrapped__(key, X, self.draws, self.kind, dtype)  # pyright: ignore
 
     def error(self, X: Array) -> Array:
         return sums_error(X, _LARGEST[self.kind])
@@ -79,19 +82,20 @@ def ignores_padding(key: Array) -> bool:
     return row_by_row and jax.random.key_impl(key) == "threefry2x32"
 
 
-@functools.partial(compiled, static_argnums=(2, 3), size=lambda _, X, n, __: _sums_size(X, n))
-def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
-    """σᵀX for `draws` vectors σ of signs or of standard normals, (draws, p).
+@functools.partial(compiled, static_argnums=(2, 3, 4), size=lambda _, X, n, *__: _sums_size(X, n))
+def signed_sums(key: Array, X: Array, draws: int, kind: Kind, dtype: Any = None) -> Array:
+    """σᵀX for `draws` vectors σ of signs or of standard normals, (draws, p), in X's type or this.
 
     Integers are multiplied in float32, and their blocks of rows are added as integers.
     """
-    product_type = jnp.float32 if X.dtype == jnp.int32 else X.dtype
+    dtype = dtype or X.dtype
+    product_type = jnp.float32 if dtype == jnp.int32 else dtype
     tiles, kept, width = _tiling(draws)
     whole = len(X) // _TILE_ROWS
     # An accelerator takes many tiles at once. Other kinds of key draw differently under `vmap`.
     room = chunk_size(_TILE_DRAWS * (_TILE_ROWS + X.shape[1]), 1) if ignores_padding(key) else 1
     group = max(k for k in range(1, max(room // tiles, 1) + 1) if whole % k == 0)
-    blocks = X[: whole * _TILE_ROWS].reshape(whole // group, group, _TILE_ROWS, X.shape[1])
+    blocks = X[: whole * _TILE_ROWS].reshape(whole // group, group * _TILE_ROWS, X.shape[1])
     indices, last = (
         jnp.arange(whole, dtype=jnp.uint32).reshape(-1, group),
         X[whole * _TILE_ROWS :].T,
@@ -102,11 +106,12 @@ def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
     def product(words: Array, index: Array | int, columns: Array) -> Array:
         own = jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
         sigma = _tile(jax.random.fold_in(own, index), columns.shape[1], width, kind)
+        columns = widened(columns) if dtype == np.float64 else columns
         # Without barriers XLA folds the transposes into the product, at half the speed on a CPU.
         factors = lax.optimization_barrier(
             (columns.astype(product_type), sigma.astype(product_type))
         )
-        return lax.optimization_barrier(dot(*factors)).astype(X.dtype)
+        return lax.optimization_barrier(dot(*factors)).astype(dtype)
 
     def over_rows(tile: Array) -> Array:
         of_rows = functools.partial(product, jax.random.key_data(jax.random.fold_in(key, tile)))
@@ -114,8 +119,9 @@ def signed_sums(key: Array, X: Array, draws: int, kind: Kind) -> Array:
         def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
             index, rows = block
             if group == 1:
-                return total + of_rows(index[0], rows[0].T), None
-            return total + jax.vmap(of_rows)(index, rows.mT).sum(0, X.dtype), None
+                return total + of_rows(index[0], rows.T), None
+            columns = rows.reshape(group, _TILE_ROWS, -1).mT
+            return total + jax.vmap(of_rows)(index, columns).sum(0, dtype), None
 
         total = of_rows(whole, last)
         return (lax.scan(add, total, (indices, blocks))[0] if whole else total).T[:kept]

@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass, checked_sample, unnamed
 from jaxbounds._classes.padding import padded_sample
-from jaxbounds._complexity.closed_forms import Wanted, closed_forms
+from jaxbounds._complexity.closed_forms import ClosedForms, Wanted, closed_forms
 from jaxbounds._complexity.draws import Draws, Kind, ignores_padding
 from jaxbounds._complexity.estimate import Estimate, estimate
 from jaxbounds._numerics import checks
@@ -24,6 +25,7 @@ from jaxbounds._solvers.support import (
     MAX_STEPS,
     TOLERANCE,
     Values,
+    finds_sure_bounds,
     refuse_empty,
     solve_support,
     solver_options,
@@ -118,8 +120,12 @@ def _complexity(
     wanted = Wanted(dtype, kind == "gaussian", draws <= _FEW_DRAWS, is_small)
     bounds = functools.partial(closed_forms, wanted, X, F, sums.mask)
     solve = functools.partial(_values, dtype, problem)
-    sure, values = side_by_side(bounds, solve) if is_small else (bounds(), solve())
+    if finds_sure_bounds(F, X.shape[1]) and not wanted.with_lower:
+        sure, values = None, solve()
+    else:
+        sure, values = side_by_side(bounds, solve) if is_small else (bounds(), solve())
     refuse_empty(values.empty)
+    sure = sure or ClosedForms(np.zeros((), dtype), *values.sure)
     return estimate(values.upper, values.lower, values.converged, sure, delta, kind, values.slack)
 
 
@@ -165,4 +171,5 @@ def _in_rounds(dtype: np.dtype, problem: Problem) -> Values:
     key = jax.random.wrap_key_data(whole.words, impl=whole.impl)
     values = lax.map(one_round, jax.random.split(key, rounds))
     upper, lower = (part.ravel()[: whole.draws] for part in (values.upper, values.lower))
-    return values._replace(upper=upper, lower=lower, empty=values.empty.any())
+    sure = jax.tree.map(jnp.max, values.sure)
+    return values._replace(upper=upper, lower=lower, empty=values.empty.any(), sure=sure)

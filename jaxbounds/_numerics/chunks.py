@@ -60,25 +60,37 @@ def sum_in_chunks(
     function: Callable[[Rows], Tree], rows: Rows, width: int, least: int = 512
 ) -> Tree:
     """`function(rows)`, for a sum over rows to which a row of zeros adds nothing."""
+    _, size = _equal_chunks(len(jax.tree.leaves(rows)[0]), chunk_size(width, least))
+    return fold_blocks(lambda chunk: (function(chunk), None), rows, size)[0]
+
+
+def fold_blocks(
+    function: Callable[[Rows], tuple[Carry, Tree]], rows: Rows, size: int
+) -> tuple[Carry, Tree]:
+    """Over blocks of `size` rows: the sum of the first results, and the stack of the second.
+
+    Rows of zeros come before those of a short last block.
+    """
     total = len(jax.tree.leaves(rows)[0])
-    count, size = _equal_chunks(total, chunk_size(width, least))
-    if count == 1:
-        return function(rows)
+    if total <= size:
+        summed, kept = function(rows)
+        return summed, jax.tree.map(lambda leaf: leaf[None], kept)
 
     @jax.jit
-    def of_chunk(rows: Rows, start: Array) -> Tree:
-        # The last chunk is moved back to fit, so that the rows need no padded copy.
+    def of_block(rows: Rows, start: Array) -> tuple[Carry, Tree]:
+        # The last block is moved back to fit, so that the rows need no padded copy.
         begin = jnp.minimum(start, total - size)
         unseen = begin + jnp.arange(size, dtype=start.dtype) >= start
-        chunk = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, begin, size), rows)
-        return function(chosen(unseen, chunk, optax.tree.zeros_like(chunk)))
+        block = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, begin, size), rows)
+        return function(chosen(unseen, block, optax.tree.zeros_like(block)))
 
-    def add(sums: Tree, start: Array) -> tuple[Tree, None]:
-        return optax.tree.add(sums, of_chunk(rows, start)), None
+    def add(sums: Any, start: Array) -> tuple[Any, Tree]:
+        summed, kept = of_block(rows, start)
+        return optax.tree.add(sums, summed), kept
 
-    starts = size * jnp.arange(count, dtype=jnp.int32)
-    zeros = optax.tree.zeros_like(jax.eval_shape(of_chunk, rows, starts[0]))
-    return lax.scan(add, zeros, starts)[0]
+    starts = jnp.arange(0, total, size, dtype=jnp.int32)
+    zeros = optax.tree.zeros_like(jax.eval_shape(of_block, rows, starts[0])[0])
+    return lax.scan(add, zeros, starts)
 
 
 def vmap_in_chunks(

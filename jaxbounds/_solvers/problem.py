@@ -13,6 +13,7 @@ from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.safe import dual_exponent
+from jaxbounds._numerics.wide import widened
 from jaxbounds._verified.inequalities import Inequality, q_norm_up
 from jaxbounds._verified.support import Multipliers
 
@@ -26,8 +27,9 @@ class Directions:
         """The rows that the map takes, and what every value is divided by."""
         return X, 1
 
-    def of(self, X: Array) -> Array:
-        return X
+    def of(self, X: Array, dtype: Any = np.float64) -> Array:
+        """The directions, computed in this type. X need not be widened."""
+        return widened(X).astype(dtype)
 
     def error(self, X: Array) -> Array | float:
         """At least the error of each entry of the directions in float64."""
@@ -46,7 +48,7 @@ class Directions:
 
     @property
     def is_exact_on_grid(self) -> bool:
-        """Whether `of` takes the integers of `on_grid`, and rounds nothing then."""
+        """Whether `of` takes the integers that `off_grid` passes, and rounds nothing then."""
         return False
 
 
@@ -88,6 +90,7 @@ class Bracket(NamedTuple):
         floor: A gap that counts as closed however small h is.
         empty: Whether the class was proved empty.
         slack: The values are for rows whose complexity, times n, is within this of X's.
+        sure: If the method finds them on its way: n times the trace bound, and sup ‖Xβ‖₂.
     """
 
     upper: Array
@@ -96,6 +99,7 @@ class Bracket(NamedTuple):
     floor: Array
     empty: Array | bool = False
     slack: Array | float = 0.0
+    sure: tuple[Array, Array] | None = None
 
 
 def lagrangian(

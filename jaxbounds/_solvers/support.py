@@ -108,6 +108,7 @@ class Values(NamedTuple):
     converged: Array
     empty: Array
     slack: Array
+    sure: Any
 
 
 def solve_support(problem: Problem, dtype: np.dtype, on_average: bool) -> Values:
@@ -142,19 +143,29 @@ def _method(F: LinearClass, p: int) -> Any:
     return span if p >= _WIDE and len(F.terms) == len(others) + 1 and is_narrow else diagonal
 
 
+def finds_sure_bounds(F: LinearClass, p: int) -> bool:
+    """Whether a mean's `Values` have `sure`. Without a ball, the trace bound can do better."""
+    return _method(F, p) is diagonal and any(term.is_round_ball for term in F.terms)
+
+
 def _prepare(options: Options, given: Problem) -> tuple[Any, Any]:
     problem = widened(given)
-    X, divisor = problem.directions.counted(jnp.atleast_2d(problem.X))
-    is_finite, valid = jnp.isfinite(X).all(1), is_valid(problem.F) & jnp.isfinite(problem.tol)
-    valid &= (is_finite.all() & (divisor > 0)) if options.on_average else is_finite
-    finite = problem._replace(X=jnp.where(is_finite[:, None], X, 0))
-    shared, work = options.method.prepare(options, finite)
+    valid = is_valid(problem.F) & jnp.isfinite(problem.tol)
+    if options.on_average:
+        # A long sample is widened a block at a time.
+        X, divisor = problem.directions.counted(given.X)
+        valid &= safe.all_finite(X) & (divisor > 0)
+    else:
+        X, divisor = jnp.atleast_2d(problem.X), 1
+        is_finite = jnp.isfinite(X).all(1)
+        X, valid = jnp.where(is_finite[:, None], X, 0), valid & is_finite
+    shared, work = options.method.prepare(options, problem._replace(X=X))
     return (problem, shared, divisor, valid), work
 
 
 def _finish(options: Options, prepared: tuple[Any, ...], proposal: Any) -> Values:
     (problem, shared, divisor, valid), dtype = prepared, options.dtype
-    upper, lower, beta, floor, empty, slack = options.method.finish(options, shared, proposal)
+    upper, lower, beta, floor, empty, slack, sure = options.method.finish(options, shared, proposal)
     empty = empty | (upper == -jnp.inf).any()
     if not options.on_average:
         change = jnp.where(upper < jnp.inf, upper - lax.stop_gradient(upper), 0)
@@ -171,7 +182,8 @@ def _finish(options: Options, prepared: tuple[Any, ...], proposal: Any) -> Value
         fields = jax.tree.map(lambda field: field[0], fields)
     upper, lower, beta, converged = fields
     slack = round_up(slack / divisor * jnp.ones(()), dtype)
-    return Values(upper, lower, beta, converged, empty, slack)
+    sure = None if sure is None else tuple(round_up(jnp.stack(sure) / divisor, dtype))
+    return Values(upper, lower, beta, converged, empty, slack, sure)
 
 
 def _is_zero(problem: Problem) -> Array:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbounds._numerics.precision import dot, gram
+from jaxbounds._numerics.precision import diagonal, dot, gram
+from jaxbounds._verified.ellipsoid import Image
 from jaxbounds._verified.inequalities import product_rounding
 from jaxbounds._verified.outward import UNDERFLOW, norm_up
 
@@ -86,8 +87,24 @@ def pencil_upper(diagonals: Diagonals, U: Array, multipliers: Array) -> Array:
     return jnp.where(upper > 0, upper, jnp.inf)
 
 
+def pencil_image(
+    diagonals: Diagonals, multipliers: Array, C: Array, rows: int, error: Array
+) -> Image:
+    """That of rows within `error` of Y in the Frobenius norm, where C is the computed YᵀY."""
+    (d,), (b,) = _enclosing(diagonals, multipliers[None])
+    scales, identity = 1 / jnp.sqrt(d), jnp.eye(len(C))
+    whitened = (C + UNDERFLOW * identity) * jnp.outer(scales, scales)
+    summed, trace = product_rounding(rows + len(C)), diagonal(whitened).sum() + UNDERFLOW
+    slack = 1.01 * error * largest_length(diagonals, multipliers)
+    root = (jnp.sqrt(b) * jnp.sqrt(trace) + slack) * (1 + summed)
+    moment = (whitened + 2 * summed * trace * identity) * b + UNDERFLOW * identity
+    is_in_range = (root > 0) & (d.max() < 1e100)
+    root, slack = (jnp.where(is_in_range, x, jnp.inf) for x in (root, slack))
+    return Image(root, moment, slack)
+
+
 def pencil_lower(diagonals: Diagonals, U: Array, Z: Array, thin: Array) -> tuple[Array, Array]:
-    """At most the largest uᵀz, and a point with that value: a multiple of each row of Z.
+    """At most the largest uᵀz, and a point with that value: a multiple of Z, with the signs of U.
 
     The forms that are `thin` count as equalities, which leave only their null columns.
     """
@@ -98,10 +115,10 @@ def pencil_lower(diagonals: Diagonals, U: Array, Z: Array, thin: Array) -> tuple
     forms = dot(Z * Z, high.T) + UNDERFLOW * (1 + jnp.abs(high).sum(1))
     usage = jnp.where(thin, 0, forms / diagonals.squares).max(1)
     scale = (1 - error) / jnp.sqrt(usage)
-    terms = U * Z
-    lower = scale * (terms - error * jnp.abs(terms)).sum(1) - UNDERFLOW * (1 + scale)
+    lower = scale * (1 - error) * jnp.abs(U * Z).sum(1) - UNDERFLOW * (1 + scale)
     found = (lower > 0) & (lower < jnp.inf) & jnp.isfinite(forms).all(1)
-    return jnp.where(found, lower, 0), jnp.where(found[:, None], scale[:, None] * Z, 0)
+    point = scale[:, None] * jnp.copysign(Z, U)
+    return jnp.where(found, lower, 0), jnp.where(found[:, None], point, 0)
 
 
 def widened_by(

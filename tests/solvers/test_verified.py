@@ -14,7 +14,7 @@ from jaxbounds._solvers.ellipsoids.diagonal import quadrics_of
 from jaxbounds._verified import pencil
 from jaxbounds._verified.feasible import feasible_points, lower_values
 from jaxbounds._verified.inequalities import inequalities_of
-from jaxbounds._verified.sums import off_grid, on_grid, sums_error
+from jaxbounds._verified.sums import BLOCK_LIMIT, BLOCK_ROWS, off_grid, sums_error
 from jaxbounds._verified.support import Multipliers, upper_values
 from tests.solvers import exact
 from tests.solvers.exact import digits, mp, rational
@@ -156,12 +156,27 @@ def test_two_ellipsoids(is_indefinite, dtype):
 
 
 @pytest.mark.parametrize("is_indefinite", [False, True])
+def test_the_sure_ends_of_an_estimate_on_one_row(is_indefinite):
+    """The complexity, the trace bound and the Lipschitz constant are all h(v) then."""
+    for seed in range(12):
+        F, V, truth = pair(seed, is_indefinite)
+        result = jb.gaussian_complexity(jax.random.key(0), V[1:2], F, draws=256, delta=1e-300)
+        assert truth[1] <= digits(result.upper) <= truth[1] * (1 + 1e-6)
+        assert truth[1] ** 2 <= digits(result.variance_bound) <= truth[1] ** 2 * (1 + 1e-3)
+
+
+@pytest.mark.parametrize("is_indefinite", [False, True])
 def test_any_basis_and_any_multipliers_give_valid_values(is_indefinite):
     @jax.jit
     def values(F, V, T, multipliers, Z):
         diagonals, U = pencil.diagonals_of(quadrics_of(F, 3), T), V @ T
         lower, _ = pencil.pencil_lower(diagonals, U, Z, jnp.zeros(2, bool))
-        return lower, pencil.pencil_upper(diagonals, U, multipliers)
+
+        def root(u, multipliers):
+            return pencil.pencil_image(diagonals, multipliers, jnp.outer(u, u), 1, 0.0).root
+
+        upper = pencil.pencil_upper(diagonals, U, multipliers)
+        return lower, jnp.minimum(upper, jax.vmap(root)(U, multipliers))
 
     rng, finite = np.random.default_rng(0), 0
     for seed in range(6):
@@ -198,8 +213,11 @@ def test_the_sums_of_signs():
     error = rational(signed_sums(key, X, 3, "rademacher")) - signs @ rational(X)
     assert abs(error).max() > 0 and (abs(error) <= rational(sums_error(X, 1.0))).all()
 
-    K, step = map(np.asarray, on_grid(X))
-    moved = np.asarray(off_grid(X, K, step))
+    step = abs(X[:BLOCK_ROWS]).sum(0) / (0.999 * BLOCK_LIMIT)
+    K = np.int32(np.round(X / step))
+    moved = np.asarray(off_grid(X, np.eye(2), K, step))
     np.testing.assert_array_equal(signed_sums(key, K, 3, "rademacher"), signs @ np.int64(K))
     assert ((rational(X) - K * rational(step)) ** 2).sum() <= rational(moved) ** 2
     assert moved < 1e-4 * np.linalg.norm(X)
+    K[BLOCK_ROWS] += 2**19
+    assert off_grid(X, np.eye(2), K, step) == np.inf

@@ -9,31 +9,35 @@ from jax import Array, lax
 from jaxbounds._classes.ellipsoids import outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.chunks import chunk_size, scan_in_chunks
-from jaxbounds._numerics.precision import dot, gram
+from jaxbounds._numerics.chunks import fold_blocks, map_in_chunks
+from jaxbounds._numerics.precision import diagonal, dot, gram
+from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.conic.path import LEAST_WIDTH
-from jaxbounds._solvers.ellipsoids.pencil import Pencil, is_raised, newton_step, radii_of
+from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil, is_raised, newton_step, radii_of
 from jaxbounds._solvers.ellipsoids.whitening import Basis, diagonalizing
 from jaxbounds._solvers.problem import Bracket, Options, Problem
 from jaxbounds._solvers.stages import with_derivative
+from jaxbounds._solvers.trace.enclosure import largest_entry
 from jaxbounds._verified import pencil as verified
+from jaxbounds._verified import sums
+from jaxbounds._verified.ellipsoid import largest_norm
 from jaxbounds._verified.feasible import holds_origin, nonconvex_share
 from jaxbounds._verified.inequalities import evened
+from jaxbounds._verified.outward import norm_up
 from jaxbounds._verified.pencil import Quadric
-from jaxbounds._verified.sums import image_error, off_grid, on_grid
 
 # A point that keeps this share was only moved for rounding.
 _UNCUT = 0.99
 
 
 class _Shared(NamedTuple):
-    """`rows` is X in the basis. On a grid, it is near integers times `step`."""
+    """For a mean, `moment` is YᵀY with Y = XT, and on a grid Y is near integers times `step`."""
 
     problem: Problem
     quadrics: list[Quadric]
     basis: Basis
-    rows: Array
-    step: Array
+    moment: Array | None = None
+    step: Array | float = 1.0
 
 
 def quadrics_of(F: LinearClass, p: int) -> list[Quadric]:
@@ -57,11 +61,24 @@ def prepare(options: Options, problem: Problem) -> tuple[_Shared, Any]:
     (F, X), directions = lax.stop_gradient((problem.F, problem.X)), problem.directions
     quadrics = quadrics_of(F, X.shape[1])
     basis = diagonalizing(quadrics, X.shape[1], all(q.left is q.right for q in quadrics))
-    shared = _Shared(problem, quadrics, basis, dot(X, basis.T), jnp.ones(()))
+    if not options.on_average:
+        return _Shared(problem, quadrics, basis), None
+
+    def of_block(rows: Array) -> tuple[Array, Array]:
+        Y = sums.image(rows, basis.T)
+        # The image is computed again, and may then differ by its error.
+        return gram(Y), jnp.abs(Y).sum(0) + 2 * sums.image_error(rows, basis.T).sum()
+
+    moment, sizes = fold_blocks(of_block, X, sums.BLOCK_ROWS)
     if not (directions.is_exact_on_grid and options.work_type == jnp.float32):
-        return shared, None
-    integers, step = on_grid(shared.rows)
-    return shared._replace(step=step), (directions, integers)
+        return _Shared(problem, quadrics, basis, moment), None
+    step = jnp.maximum(sizes.max(0) / sums.BLOCK_LIMIT, 2 * sizes.sum(0) / sums.TOTAL_LIMIT) / 0.99
+
+    def on_grid(rows: Array) -> Array:
+        return jnp.round(sums.image(rows, basis.T) / step).astype(jnp.int32)
+
+    integers = map_in_chunks(on_grid, X, X.shape[1], sums.BLOCK_ROWS)
+    return _Shared(problem, quadrics, basis, moment, step), (directions, integers)
 
 
 def iterate(options: Options, work: Any) -> tuple[Array, Array] | None:
@@ -69,7 +86,7 @@ def iterate(options: Options, work: Any) -> tuple[Array, Array] | None:
 
     The integers go with them, since a second set-up need not find the same ones.
     """
-    return None if work is None else (work[0].of(work[1]), work[1])
+    return None if work is None else (work[0].of(work[1], jnp.int32), work[1])
 
 
 def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None) -> Bracket:
@@ -83,33 +100,41 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     squares, thin = radii[:, None] ** 2, is_raised(radii, jnp.sqrt(diagonals.squares))
     pencil = Pencil.of(diagonals.low / squares, (diagonals.high - diagonals.low) / squares)
     length = verified.largest_length(diagonals, weights / radii**2)
-    sums_type = float if summed is None else jnp.float32
+    sums_type, row_errors = float if summed is None else jnp.float32, sums.image_error(X, T)
     if summed is None:
-        sums = directions.of(shared.rows)
-        errors = directions.error(shared.rows) * jnp.ones(len(T))
-        error, slack = directions.magnitude(image_error(X, T)) + jnp.linalg.norm(errors), 0.0
+        Y = map_in_chunks(lambda rows: sums.image(rows, T), X, len(T), sums.BLOCK_ROWS)
+        V, errors = directions.of(Y), directions.error(Y) * jnp.ones(len(T))
+        error, slack = directions.magnitude(row_errors) + jnp.linalg.norm(errors), 0.0
     else:
-        sums, integers = summed
-        moved = off_grid(shared.rows, integers, shared.step) + jnp.linalg.norm(image_error(X, T))
+        V, moved = summed[0], sums.off_grid(X, T, summed[1], shared.step)
         error, slack = 0.0, jnp.fmin(length * moved, jnp.inf)
+
+    start, tolerance, sure = 0.0, EXACT, None
+    if shared.moment is not None:
+        # The trace bound is the value in the direction of the columns' lengths.
+        (best,) = pencil.search(jnp.sqrt(diagonal(shared.moment))[None], 0.0, EXACT)
+        multipliers = pencil.weights(best) / radii**2
+        image = verified.pencil_image(
+            diagonals, multipliers, shared.moment, len(X), norm_up(row_errors)
+        )
+        is_zero = (largest_entry(X) == 0) | _is_a_point(quadrics)
+        sure = jnp.where(is_zero, 0, image.root), jnp.where(is_zero, 0, largest_norm(image))
+        start, tolerance = jnp.where(jnp.isfinite(best), best, 0), jnp.maximum(problem.tol, EXACT)
+
+    # What the raised radii add is all that is left of a class that has no width along v.
     others = jnp.where(thin[:, None], 0, jnp.abs(diagonals.high) / squares).sum(0)
+    is_thin = (~diagonals.null & thin[:, None]).any(0)
+    widths = jnp.stack([4.0 * is_thin, jnp.square(problem.tol * LEAST_WIDTH) / others], axis=1)
 
-    def of_chunk(start: Array, sums: Array) -> tuple[Array, Any]:
-        U = sums * shared.step
-        odds = pencil.search(U, start, problem.tol if options.on_average else None)
+    def of_chunk(V: Array) -> Any:
+        U = V * shared.step
+        odds = pencil.search(U, start, tolerance)
         optimum = pencil.optimum(U, odds, has_poles=not F.is_convex)
-        upper = verified.pencil_upper(diagonals, U, optimum.gamma / radii**2)
-        lower, z = verified.pencil_lower(diagonals, U, optimum.z, thin)
-        # What the raised radii add is all that is left of a class that has no width along v.
-        floor = dot(jnp.abs(U), (~diagonals.null & thin[:, None]).any(0).astype(float))
-        floor = jnp.fmin(floor, problem.tol * LEAST_WIDTH * jnp.sqrt(dot(U * U, 1 / others)))
-        is_inside = jnp.isfinite(odds)
-        start = jnp.where(is_inside, odds, 0).sum() / jnp.maximum(is_inside.sum(), 1)
-        return start, (upper, lower, z, floor, optimum)
+        upper = verified.pencil_upper(diagonals, U, pencil.weights(odds) / radii**2)
+        lower, z = verified.pencil_lower(diagonals, U, optimum.ray, thin)
+        return upper, lower, z, jnp.sqrt(jnp.fmin(*dot(U * U, widths).T)), optimum
 
-    upper, lower, z, floor, optimum = scan_in_chunks(
-        of_chunk, jnp.zeros(()), sums, chunk_size(len(T))
-    )
+    upper, lower, z, floor, optimum = map_in_chunks(of_chunk, V, len(T))
     upper, lower = verified.widened_by(upper, lower, error, length)
     beta = jnp.where(lower[:, None] > 0, dot(z, T.T), 0)
     share = jnp.ones(len(beta))
@@ -122,8 +147,7 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     def of_upper(moving: tuple[LinearClass, Array], fixed: Any) -> Array:
         directions, T, radii, (_, z, multipliers, _) = jax.tree.map(_finite, fixed)
         radii = jnp.where(radii > 0, radii, 1)
-        rows, pair = dot(moving[1], T), _pair(moving[0], len(T))
-        U = directions.of(rows.astype(sums_type))
+        U, pair = directions.of(dot(widened(moving[1]), T), sums_type), _pair(moving[0], len(T))
         forms = [(dot(z, gram(*quadric.images(T))) * z).sum(1) for quadric in pair]
         excess = jnp.stack(forms, axis=1) / radii**2 - radii_of(pair, radii) ** 2
         return (U * z).sum(1) - (multipliers * excess).sum(1)
@@ -131,7 +155,11 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     moving, fixed = (problem.F, problem.X), (directions, T, radii, optimum)
     upper = with_derivative(upper, of_upper, moving, fixed)
     beta = None if options.on_average else with_derivative(beta, _of_beta, moving, (fixed, share))
-    return Bracket(upper, lower, beta, floor + 4 * error * length, slack=slack)
+    return Bracket(upper, lower, beta, floor + 4 * error * length, slack=slack, sure=sure)
+
+
+def _is_a_point(quadrics: list[Quadric]) -> Array:
+    return jnp.array([q.radius == 0 for q in quadrics if q.right is None], bool).any()
 
 
 def _pair(F: LinearClass, p: int) -> list[Quadric]:

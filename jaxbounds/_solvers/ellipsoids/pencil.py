@@ -14,8 +14,8 @@ from jaxbounds._verified.pencil import Quadric
 _MAX_STEPS = 64
 # In log-odds: the longest step, and the farthest point short of an end.
 _LONGEST_STEP, _FARTHEST = 8, 72.0
-# How nearly the two forms agree at the end of a search, for each unit of `tol` in a mean.
-_EXACT, _PER_TOL = 1e-13, 0.05
+# The squared length of a search's last step, unless only a mean is wanted.
+EXACT = 1e-13
 # At a pole a Newton step cancels, so it is taken as if γ had stopped this far short of it.
 _SHORT_OF_POLE = 1e-8
 # What keeps the step finite where the two constraints are the same.
@@ -23,12 +23,20 @@ _RIDGE = 1e-10
 
 
 class Optimum(NamedTuple):
-    """For each row u: γ, z, the forms' multipliers, and the Lagrangian's diagonal Hessian."""
+    """For each row u: a multiple of z, z, the multipliers, and the Lagrangian's Hessian."""
 
-    gamma: Array
+    ray: Array
     z: Array
     multipliers: Array
     hessian: Array
+
+
+class _Search(NamedTuple):
+    odds: Array
+    low: Array
+    high: Array
+    is_open: Array
+    step: Array
 
 
 class Pencil(NamedTuple):
@@ -51,50 +59,62 @@ class Pencil(NamedTuple):
         ends = jnp.array([[1, least_second], [least_first, 1]])
         return Pencil(values, ends / ends.sum(1, keepdims=True))
 
-    def search(self, U: Array, start: Array | float, tol: Array | None) -> Array:
+    def search(self, U: Array, start: Array | float, tolerance: Array | float) -> Array:
         """The best log-odds for each row, by Newton steps inside a shrinking bracket."""
         (a, b), w = dot(self.ends, self.values), U * U
-        tolerance = _EXACT if tol is None else jnp.maximum(_PER_TOL * tol, _EXACT)
-        slopes = dot(w, jnp.stack([(b - a) / a / a, (a - b) / b / b], axis=1))
-        inside, products = (slopes > 0).all(1), jnp.stack([a * a, a * b, b * b], axis=1)
+        products = jnp.stack([a * a, a * b, b * b])
 
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            odds, low, high, unsettled, count = state
-            t, s = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)
+        def cubes(odds: Array) -> Array:
+            return (jax.nn.sigmoid(odds) * a + jax.nn.sigmoid(-odds) * b) ** 3
+
+        # All rows start at one point, so one product gives the ends' slopes and the first step.
+        columns = jnp.vstack([(b - a) / a / a, (a - b) / b / b, products / cubes(jnp.array(start))])
+        slopes, at_start = jnp.split(dot(w, columns.T), [2], axis=1)
+        is_inside = (slopes > 0).all(1)
+
+        def advance(state: _Search) -> _Search:
+            odds, low, high, is_open, step = state
             # One quotient gives all three sums. A second would cost more than the rest together.
-            own, mixed, other = dot(w / (t[:, None] * a + s[:, None] * b) ** 3, products).T
+            own, mixed, other = lax.cond(
+                step == 0, lambda: at_start, lambda: dot(w / cubes(odds[:, None]), products.T)
+            ).T
+            t, s = jax.nn.sigmoid(odds), jax.nn.sigmoid(-odds)
             first, second = t * own + s * mixed, t * mixed + s * other
             # The two forms are equal at the optimum, and the log of their ratio is nearly linear.
             imbalance = jnp.log(first / second)
-            slope = jnp.maximum(2 * (1 - mixed * (s / first + t / second)), _EXACT)
+            slope = jnp.maximum(2 * (1 - mixed * (s / first + t / second)), EXACT)
             low, high = jnp.where(imbalance > 0, odds, low), jnp.where(imbalance > 0, high, odds)
             change = (imbalance / slope).clip(-_LONGEST_STEP, _LONGEST_STEP)
             # Newton's method squares the error, so the last step needs no check.
             is_settled = jnp.abs(imbalance * change) + change**2 < tolerance
             is_within = is_settled | ((low < odds + change) & (odds + change < high))
             odds = jnp.where(is_within, odds + change, (low + high) / 2)
-            unsettled &= ~is_settled & (high - low > tolerance) & ~jnp.isnan(imbalance)
-            return odds, low, high, unsettled, count + 1
+            is_open &= ~is_settled & (high - low > tolerance) & ~jnp.isnan(imbalance)
+            return _Search(odds, low, high, is_open, step + 1)
 
-        def goes_on(state: tuple[Array, ...]) -> Array:
-            *_, unsettled, count = state
-            return unsettled.any() & (count < _MAX_STEPS)
+        def goes_on(state: _Search) -> Array:
+            return state.is_open.any() & (state.step < _MAX_STEPS)
 
-        farthest = jnp.full(len(U), _FARTHEST)
-        first = jnp.full(len(U), start, float), -farthest, farthest, inside, jnp.int32(0)
-        odds = lax.while_loop(goes_on, step, first)[0]
-        return jnp.where(inside, odds, jnp.where(slopes[:, 0] <= 0, jnp.inf, -jnp.inf))
+        end = jnp.full(len(U), _FARTHEST)
+        first = _Search(jnp.full(len(U), start, float), -end, end, is_inside, jnp.int32(0))
+        odds = lax.while_loop(goes_on, advance, first).odds
+        return jnp.where(is_inside, odds, jnp.where(slopes[:, 0] <= 0, jnp.inf, -jnp.inf))
+
+    def weights(self, odds: Array) -> Array:
+        """γ for each of the log-odds."""
+        first, second = jax.nn.sigmoid(jnp.stack([odds, -odds]))[..., None]
+        return first * self.ends[0] + second * self.ends[1]
 
     def optimum(self, U: Array, odds: Array, has_poles: bool) -> Optimum:
-        first, second = jax.nn.sigmoid(jnp.stack([odds, -odds]))[..., None]
-        gamma = first * self.ends[0] + second * self.ends[1]
+        gamma = self.weights(odds)
         denominators = gamma[:, :1] * self.values[0] + gamma[:, 1:] * self.values[1]
         z = U / denominators
         value = jnp.sqrt((U * z).sum(1, keepdims=True))
         if has_poles:
             z = jnp.where(z < 0, -1, 1) * jnp.sqrt(z * z + self._null_squares(odds, z))
             denominators = jnp.maximum(denominators, _SHORT_OF_POLE * dot(gamma, abs(self.values)))
-        return Optimum(gamma, z * safe.divide(1.0, value), gamma * value / 2, value * denominators)
+        scaled = z * safe.divide(1.0, value)
+        return Optimum(z, scaled, gamma * value / 2, value * denominators)
 
     def _null_squares(self, odds: Array, z: Array) -> Array:
         """What to add to each z_j² so that both constraints are tight, where γ stops at a pole.

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot
 from jaxbounds._solvers.conic.program import factor
-from jaxbounds._solvers.ellipsoids.pencil import Pencil, is_raised, newton_step
+from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil, is_raised, newton_step
 from jaxbounds._solvers.problem import Bracket, Options, Problem, lagrangian
 from jaxbounds._solvers.stages import with_derivative
 from jaxbounds._verified.feasible import feasible_points, lower_values
@@ -51,7 +51,7 @@ def finish(options: Options, problem: Problem, proposal: None) -> Bracket:
     values = (jnp.stack([jnp.ones(len(axes) + 1), jnp.append(singular, 0)]) / radii[:, None]) ** 2
     units = lax.rsqrt(values.sum(0))
     pencil, U = Pencil.of(values * units**2, _NULL), jnp.hstack([inside, outside]) * units
-    odds = pencil.search(U, 0.0, problem.tol if options.on_average else None)
+    odds = pencil.search(U, 0.0, problem.tol if options.on_average else EXACT)
     _, z, prices, hessian = pencil.optimum(U, odds, has_poles=False)
     z *= units
 

@@ -50,7 +50,7 @@ def enclosure(
     """
     count = E.count
     if count == 0:
-        root = jnp.where(_largest_entry(X) < jnp.inf, jnp.inf, jnp.nan)
+        root = jnp.where(largest_entry(X) < jnp.inf, jnp.inf, jnp.nan)
         return Enclosure(root, jnp.zeros(0), jnp.zeros((1, 1)), root)
     weights = jnp.ones(1) if count == 1 and gamma is None else gamma
     moving_gamma = moving_gamma and weights is None
@@ -93,12 +93,12 @@ def _solution(arguments: Arguments, tolerance: float) -> Any:
     # No allowance is needed where X is exactly 0.
     root = solution.image.root
     is_odd = for_any_element(~((root > 1e-60) & (root < jnp.inf)))
-    largest = lax.cond(is_odd, lambda: _largest_entry(X), lambda: jnp.ones(()))
+    largest = lax.cond(is_odd, lambda: largest_entry(X), lambda: jnp.ones(()))
     root = jnp.where(largest < jnp.inf, jnp.where(largest == 0, 0, root), jnp.nan)
     return solution._replace(image=solution.image._replace(root=root))
 
 
-def _largest_entry(X: Array) -> Array:
+def largest_entry(X: Array) -> Array:
     """0, 1, or +∞ if an entry is not finite. It reads bits, so a subnormal number is not 0."""
     whole = np.dtype(f"int{8 * X.dtype.itemsize}")
 
