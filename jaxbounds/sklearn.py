@@ -294,7 +294,7 @@ class CertifiedRegressor(RegressorMixin, _CertifiedModel):
         X, n, key, clip = self._checked(X, reset=True), len(_labels(y)), self._key(), self.clip
         if clip is None:
             # The split depends on the key and the groups alone, so `_fit` repeats it.
-            training, _ = split(host_random(key), X, n, self.train_share, groups)
+            training = split(host_random(key), X, n, self.train_share, groups).training
             clip = 2 * float(read_targets(y, X, n, 1.0).responses(training).std()) or 1.0
         self._fit(key, X, y, clip, unlabeled=unlabeled, groups=groups)
         self.clip_ = clip

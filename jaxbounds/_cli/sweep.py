@@ -153,7 +153,7 @@ class _Cases:
         """As by `prepare`. But a complexity allows copied rows, and pairs need rows to stay put."""
         random, table = host_random(self.key), as_table("X", X)
         parts = split(random, X, len(table), train_share=0.4, groups=None)
-        options = {"intercept": True, "count_training": True, "keep_positions": bool(self.pairs)}
+        options = {"intercept": True, "keep_positions": bool(self.pairs)}
         return prepare_table(random, table, parts, unlabeled, self.options.features, **options)
 
     def _load(self, file: Record) -> dict[str, Any]:

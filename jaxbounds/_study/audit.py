@@ -1,5 +1,6 @@
 """What the training labels say about each piece of knowledge. No certificate is involved."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Hashable, Sequence
@@ -46,12 +47,29 @@ class _Trial(NamedTuple):
     betas: np.ndarray
 
 
+def audited_rows(training: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """All that an audit may read: the first training rows, and of a group only one."""
+    rows = training[:VALIDATION_ROWS]
+    return rows if groups is None else rows[: groups[rows].max() + 1]
+
+
 def audit(study: Study) -> tuple[Finding, ...]:
-    """Drops each term and each sign in turn, and sees whether the labels clearly prefer that."""
+    """The findings, with a warning if they are bad. A user will act on both."""
     if not study.all_terms:
         return ()
+    rows = audited_rows(study.prepared.first, study.groups)
+    if len(rows) < len(study.prepared.first):
+        study = dataclasses.replace(study, prepared=dataclasses.replace(study.prepared, first=rows))
+    findings = _findings(study)
+    if harm := _harm(study, findings):
+        warnings.warn(" ".join(harm), stacklevel=3)
+    return findings
+
+
+def _findings(study: Study) -> tuple[Finding, ...]:
+    """Drops each term and each sign in turn, and sees whether the labels clearly prefer that."""
     model, count = study.model, len(study.terms)
-    sample = study.sample(study.prepared.first[:VALIDATION_ROWS]).on_columns(model.block.columns)
+    sample = study.sample(study.prepared.first).on_columns(model.block.columns)
     forms = list(model.block.soft or model.block.hard[:count])
     forms += [host_form(sign_term(signs), study.p) for signs in study.column_signs.values()]
     pieces = range(len(forms))
@@ -73,8 +91,7 @@ def audit(study: Study) -> tuple[Finding, ...]:
         noise = ndtri(1 - _FALSE_ALARMS) * gains.std() * math.sqrt(len(gains))
         return bool(gains.sum() > max(threshold, noise))
 
-    is_fitted = not study.soft and len(study.prepared.first) <= VALIDATION_ROWS
-    whole = judged(model.fits) if is_fitted else trial(pieces)
+    whole = trial(pieces) if study.soft else judged(model.fits)
     matters = [k in soft_pieces or _touches(forms[k], whole.betas) for k in pieces]
     others = [trial([j for j in pieces if j != k]) if matters[k] else whole for k in pieces]
     pairs = [(whole, other) for other in others]
@@ -123,14 +140,7 @@ def _names(study: Study) -> list[Hashable]:
     return [*names, *study.column_signs]
 
 
-def warn_of_harm(study: Study, findings: Sequence[Finding]) -> None:
-    """One warning, if the knowledge leaves the model constant or the labels contradict it.
-
-    A user will act on it, so it must not depend on the held-out rows.
-    """
-    if not findings:
-        return
-    beta = study.model.beta
+def _harm(study: Study, findings: Sequence[Finding]) -> list[str]:
     named = [
         str(finding.name) if k < len(study.terms) else f"the sign of {finding.name!r}"
         for k, finding in enumerate(findings)
@@ -142,11 +152,10 @@ def warn_of_harm(study: Study, findings: Sequence[Finding]) -> None:
         messages.append(
             f"The labels contradict {' and '.join(named)}. {advice}; see report.audit()."
         )
-    weights = beta[: len(beta) - study.prepared.feature_map.intercept]
+    weights = study.model.beta[: study.p - study.prepared.feature_map.intercept]
     if not study.soft and np.abs(weights).max() < _CONSTANT * study.spread:
         messages.append(
             "The side knowledge leaves only β = 0, or nothing that fits these labels better, "
             "so the model is constant. Give its constants some slack, and check the signs."
         )
-    if messages:
-        warnings.warn(" ".join(messages), stacklevel=3)
+    return messages

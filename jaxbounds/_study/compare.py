@@ -1,9 +1,7 @@
 """From raw rows and labels to a table of certified models."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -14,11 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import checks
+from jaxbounds._numerics.compilation import side_by_side
 from jaxbounds._numerics.progress import progress
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate
 from jaxbounds._study import methods as bounds
 from jaxbounds._study import posterior
-from jaxbounds._study.audit import audit, warn_of_harm
+from jaxbounds._study.audit import audit, audited_rows
 from jaxbounds._study.copies import refuse_copied_sample, without_copies
 from jaxbounds._study.entry import Entry
 from jaxbounds._study.features import column_signs
@@ -59,7 +58,6 @@ METHODS = {
 _MANY_CELLS = 10**7
 # These run in a second thread while "rademacher" compiles.
 _ASIDE = ("pac_bayes", "pac_bayes_gibbs", "holdout")
-_WITHOUT_JAX = ("holdout", "worst_first")
 
 # The rest of what the bounds assume holds by construction.
 _NOTHING_TUNED = "the knowledge, the key and the options were chosen without these rows"
@@ -143,14 +141,15 @@ def compare(
             "signs need two classes or real labels, but y has more classes. "
             "Compare one class against the rest, or pass clip for regression."
         )
-    threads = 1 if table.size < _MANY_CELLS else None
-    with threadpool_limits(threads, "blas"), progress("compare: features", delay=2) as bar:
+    threads = threadpool_limits(1 if table.size < _MANY_CELLS else None, "blas")
+    with threads, on_the_host(), progress("compare: features", delay=2) as bar:
         if groups is None:
-            refuse_copied_sample(table, targets.values)
-        # The audit reads the training labels, and a user will act on it.
-        count_training = groups is None and knowledge is None and not signs
-        options = features, intercept, count_training, knowledge is not None
+            refuse_copied_sample(table, targets)
+        options = features, intercept, knowledge is not None
         prepared = prepare_table(random, table, parts, unlabeled, *options)
+        # An earlier run's audit may have led to this one, also if that is without knowledge.
+        is_audited = np.isin(prepared.counted, audited_rows(parts.training, parts.groups))
+        prepared = dataclasses.replace(prepared, counted=prepared.counted[~is_audited])
         # Rows like those of X would depend on each other, and favour large groups.
         fresh = _fresh_features(
             iid_unlabeled if groups is None else None, table, unlabeled, prepared
@@ -160,6 +159,7 @@ def compare(
             targets,
             () if knowledge is None else known_terms(knowledge, prepared),
             column_signs(signs, prepared.feature_map),
+            parts.groups,
             fresh,
             # A child stream, so that Monte Carlo draws are independent of the split.
             int(random.spawn(1)[0].integers(2**31)),
@@ -172,7 +172,6 @@ def compare(
         best = _best(study, trained, entries, delta)
         bar.set_description_str("compare: audit", refresh=False)
         findings = audit(study)
-    warn_of_harm(study, findings)
     baseline = 1 - 1 / targets.count if balanced else targets.baseline
     F = LinearClass(study.all_terms) if study.all_terms else None
     return Report(entries, best, baseline, prepared, F, findings, notes(study, entries, best))
@@ -227,22 +226,19 @@ def _run(
 ) -> tuple[dict[str, Certifier], dict[str, Entry]]:
     """Each method's certifier and entry."""
 
-    def run(name: str) -> tuple[Certifier, Entry]:
-        bar.set_description_str(f"compare: {name}", refresh=False)
-        # JAX's settings are local to a thread, and entering them starts a backend.
-        with contextlib.nullcontext() if name in _WITHOUT_JAX else on_the_host():
-            certifier = METHODS[name].train(study)
-            return certifier, _entry(study, name, certifier(delta), delta)
+    trained, entries = {}, {}
+
+    def run(some: list[str]) -> None:
+        for name in some:
+            bar.set_description_str(f"compare: {name}", refresh=False)
+            trained[name] = METHODS[name].train(study)
+            entries[name] = _entry(study, name, trained[name](delta), delta)
 
     # On a large table a second thread would only add its memory.
     is_compiling = "rademacher" in names and np.prod(study.prepared.X.shape) < _MANY_CELLS
-    pool = ThreadPoolExecutor(1)
-    try:
-        aside = {n: pool.submit(run, n) for n in names if n in _ASIDE and is_compiling}
-        results = {n: aside[n].result() if n in aside else run(n) for n in names}
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return {n: one[0] for n, one in results.items()}, {n: one[1] for n, one in results.items()}
+    aside = [name for name in names if name in _ASIDE and is_compiling]
+    side_by_side(lambda: run(aside), lambda: run([name for name in names if name not in aside]))
+    return trained, {name: entries[name] for name in names}
 
 
 def _best(
@@ -252,8 +248,7 @@ def _best(
     if len(weights) < 2:
         return entries[next(iter(weights or entries))]
     total = sum(weights.values())
-    with on_the_host():
-        results = {name: trained[name](delta * w / total) for name, w in weights.items()}
+    results = {name: trained[name](delta * w / total) for name, w in weights.items()}
     name = min(results, key=lambda name: float(results[name].certificate.risk))
     best = lowest(list(results.values()), "methods")
     if best.beta is entries[name].beta:

@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxbounds._study.split import Split
+from jaxbounds._study.targets import Targets
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _CHUNK = 4096
-# Fewer different rows are taken for categories.
-_FEWEST_EXAMPLES = 20
+# So few rows, of a class or of two tables, may be equal by chance.
+_FEW_COPIES = 8
 _NEARLY_ALL = 0.9
+# Fewer different rows may be categories, unless each holds more information than this, in nats:
+# about that of one category in a thousand.
+_FEW_EXAMPLES, _CATEGORY_INFORMATION = 20, 7.0
 # How far above its expectation a count must be, in standard deviations.
 _DEVIATIONS = 4
-# So few rows may be in two tables by chance.
-_FEW_COPIES = 8
 
 
 class Separated(NamedTuple):
@@ -29,7 +31,7 @@ class Separated(NamedTuple):
     has_training_rows: bool
 
 
-def refuse_copied_sample(table: "DataFrame", labels: np.ndarray | None) -> None:
+def refuse_copied_sample(table: "DataFrame", targets: Targets | None) -> None:
     """Raises if most rows, or most rows of a class, are copies.
 
     Equal rows whose labels differ are repeated measurements.
@@ -40,18 +42,18 @@ def refuse_copied_sample(table: "DataFrame", labels: np.ndarray | None) -> None:
     _, firsts, examples, counts = np.unique(
         _fingerprints(table), return_index=True, return_inverse=True, return_counts=True
     )
-    is_copied, parts = counts > 1, [np.ones(len(firsts), bool)]
-    if labels is not None:
-        own = labels[firsts]
-        is_copied[examples[labels != own[examples]]] = False
-        values, sizes = np.unique(own[is_copied], return_counts=True)
-        parts += [own == value for value in values[sizes >= _FEWEST_EXAMPLES]]
-
-    def is_mostly_copies(part: np.ndarray) -> bool:
-        is_most = counts[part & is_copied].sum() > counts[part].sum() / 2
-        return is_most and _cannot_repeat_by_chance(table.iloc[firsts[part & is_copied]])
-
-    if any(map(is_mostly_copies, parts)):
+    is_copied, suspects = counts > 1, []
+    if targets is not None:
+        values = np.unique(targets.values, return_inverse=True)[1]
+        is_copied[examples[values != values[firsts][examples]]] = False
+        copied = np.bincount(values, is_copied[examples])
+        # A real label is like a class only where many rows share it.
+        fewest = _FEW_COPIES if targets.count else max(len(table) / 10, _FEW_COPIES)
+        is_most = copied > np.maximum(np.bincount(values) / 2, fewest)
+        suspects = [is_copied & (values[firsts] == k) for k in np.flatnonzero(is_most)]
+    if is_copied.sum() > 1 and is_copied[examples].mean() > 1 / 2:
+        suspects.append(is_copied)
+    if suspects and _are_examples(table.iloc[firsts], suspects):
         copies = counts[is_copied].sum()
         raise ValueError(
             f"{copies} of the {len(table)} rows of X are exact copies, as after oversampling or a "
@@ -69,9 +71,9 @@ def separated(
     With `keep_positions`, something may refer to the unlabeled rows by number. All of them stay,
     and the few counted rows that they repeat are dropped. The rest of their groups is refused.
     """
-    training, held_out = parts
+    training, held_out, groups = parts
     rest = np.delete(np.arange(len(table)), training)
-    ids, others = _row_ids(table, unlabeled, held_out if len(held_out) < len(rest) else None)
+    ids, others = _row_ids(table, unlabeled, None if groups is None else held_out)
     has_training_rows = bool(np.isin(ids[training], others).any())
     if not keep_positions:
         return Separated(_not_among("unlabeled", others, ids[rest]), held_out, has_training_rows)
@@ -124,44 +126,64 @@ def _row_ids(
     if is_same_table or any(map(is_beyond_chance, samples)):
         return ours, theirs
     firsts = np.unique(ours, return_index=True)[1]
-    if np.mean(there[ours] > 0) > 1 / 2 and _cannot_repeat_by_chance(table.iloc[firsts]):
+    if np.mean(there[ours] > 0) > 1 / 2 and _are_examples(table.iloc[firsts], [slice(None)]):
         return ours, theirs
     return np.arange(len(ours)), len(ours) + np.arange(len(theirs))
 
 
-def _cannot_repeat_by_chance(distinct: "DataFrame") -> bool:
-    """Whether a part of the columns tells these rows apart already.
+def _are_examples(distinct: "DataFrame", subsets: list[Any]) -> bool:
+    """Whether any subset of these different rows cannot repeat by chance, as categories do.
 
-    Where rows repeat by chance, far more of them agree on half of the columns. One column that
-    tells them apart may be a category, unless it holds numbers of many digits.
+    Such rows each have a number of many digits that no other row has. Or each half of the columns
+    tells them apart: where rows repeat by chance, far more of them agree on a half.
     """
+    information, has_own_number = np.zeros(len(distinct)), np.zeros(len(distinct), bool)
+    for _, column in distinct.items():
+        cells = _numbers(column.to_frame())[:, 0]
+        _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        information += np.log(len(cells) / counts[places])
+        has_own_number |= (counts[places] == 1) & _has_many_digits(cells)
 
     def tells_apart(part: "DataFrame") -> bool:
         return len(np.unique(_fingerprints(part))) > _NEARLY_ALL * len(part)
 
-    if len(distinct) < _FEWEST_EXAMPLES:
-        return False
-    floats = distinct.select_dtypes("floating")
-    is_unrounded = [not np.allclose(c, c.round(4), 1e-6, 0, True) for _, c in floats.items()]
-    halves = distinct.iloc[:, 0::2], distinct.iloc[:, 1::2]
-    return tells_apart(floats.loc[:, is_unrounded]) or all(map(tells_apart, halves))
+    def are_examples(subset: Any) -> bool:
+        rows = distinct.iloc[subset]
+        if len(distinct) > 1 and has_own_number[subset].mean() > _NEARLY_ALL:
+            return True
+        if len(rows) < _FEW_EXAMPLES:
+            # A row of one value, such as zeros, is a state of rest.
+            is_varied = (_numbers(rows) != _numbers(rows)[:, :1]).any(1)
+            if np.median(information[subset] * is_varied) <= _CATEGORY_INFORMATION:
+                return False
+        return tells_apart(rows.iloc[:, 0::2]) and tells_apart(rows.iloc[:, 1::2])
+
+    return any(map(are_examples, subsets))
+
+
+def _has_many_digits(cells: np.ndarray) -> np.ndarray:
+    """Whether a number is not whole, and has more than four digits beyond float32's rounding."""
+    with np.errstate(all="ignore"):
+        shifted = np.abs(cells) / 10 ** (np.floor(np.log10(np.abs(cells))) - 3)
+        return (np.abs(shifted - shifted.round()) > 1e-6 * shifted) & (cells != cells.round())
 
 
 def _fingerprints(table: "DataFrame", dtype: type = np.float64) -> np.ndarray:
     """A hash of each row, whatever types its numbers have."""
+    chunks = (_numbers(table.iloc[k : k + _CHUNK], dtype) for k in range(0, len(table), _CHUNK))
+    return np.array([hash(row.tobytes()) for chunk in chunks for row in chunk])
+
+
+def _numbers(table: "DataFrame", dtype: type = np.float64) -> np.ndarray:
+    """A number for each cell: ∞ for a gap, and a hash for text."""
     is_numeric = np.array([kind.kind in "biuf" for kind in table.dtypes], bool)
-    hashes: list[int] = []
-    for start in range(0, len(table), _CHUNK):
-        rows = table.iloc[start : start + _CHUNK]
-        cells = np.empty(rows.shape)
-        cells[:, is_numeric] = rows.loc[:, is_numeric].to_numpy(float, na_value=np.nan)
-        others = rows.loc[:, ~is_numeric].to_numpy(object, na_value=np.nan)
-        cells[:, ~is_numeric] = np.vectorize(_as_number, [float])(others)
-        with np.errstate(over="ignore"):
-            # Adding 0 turns −0 into 0.
-            cells = np.where(np.isnan(cells), np.inf, cells).astype(dtype) + 0
-        hashes += [hash(row.tobytes()) for row in cells]
-    return np.array(hashes)
+    cells = np.empty(table.shape)
+    cells[:, is_numeric] = table.loc[:, is_numeric].to_numpy(float, na_value=np.nan)
+    others = table.loc[:, ~is_numeric].to_numpy(object, na_value=np.nan)
+    cells[:, ~is_numeric] = np.vectorize(_as_number, [float])(others)
+    with np.errstate(over="ignore"):
+        # Adding 0 turns −0 into 0.
+        return np.where(np.isnan(cells), np.inf, cells).astype(dtype) + 0
 
 
 def _as_number(cell: Any) -> float:

@@ -78,9 +78,15 @@ def certified_clone(
         marked = marked[~np.isin(codes[marked], codes[labelled[parts.held_out]])]
     targets = read_targets(y, None, len(own), clip)
     if groups is None:
-        refuse_copied_sample(own, targets.values)
+        refuse_copied_sample(own, targets)
 
-    (training, held_out), has_knowledge = parts, getattr(model, "knowledge", None) is not None
+    (training, held_out, ranks), has_knowledge = (
+        parts,
+        getattr(model, "knowledge", None) is not None,
+    )
+    if ranks is not None:
+        # Folds of consecutive rows then keep most groups whole.
+        training = training[np.argsort(ranks[training], kind="stable")]
     options, fitted = _weighted(random, model, targets, training) if balanced else ({}, training)
     if len(marked):
         kept, held_out, _ = separated(own, table.iloc[marked], parts, has_knowledge)
@@ -89,7 +95,7 @@ def certified_clone(
         if not has_fit_parameter(model, "unlabeled"):
             raise ValueError("estimator cannot use unlabeled, since its fit takes no such rows.")
         others = aligned("unlabeled", _as_cells(unlabeled), list(table.columns))
-        kept, held_out, _ = separated(own, others, Split(training, held_out), has_knowledge)
+        kept, held_out, _ = separated(own, others, Split(training, held_out, ranks), has_knowledge)
         options["unlabeled"] = _take(indexable(unlabeled)[0], kept)
     rows = np.r_[labelled[fitted], marked]
     splitter = get_routing_for_object(getattr(model, "cv", None))

@@ -1,19 +1,23 @@
 """Where and how precisely JAX computes for a study."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
+from jaxlib import xla_client
 
 from jaxbounds._numerics.precision import enable_x64
 
 
+@functools.cache
+def host_device() -> Any:
+    """A CPU with a client of its own. Asking JAX for its CPU would start every backend."""
+    return xla_client.make_cpu_client().local_devices()[0]
+
+
 @contextlib.contextmanager
 def on_the_host() -> Iterator[None]:
-    """Float64 on the CPU, or on the default device where JAX was started without that backend."""
-    try:
-        device = jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        device = None
-    with enable_x64(True), jax.default_device(device):
+    with enable_x64(True), jax.default_device(host_device()):
         yield

@@ -4,7 +4,8 @@ No certificate depends on how good the model is.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from jaxbounds._study.inequalities import HostForm, mapped, span
 from jaxbounds._study.manifold_head import real_share_of_imbalance
 from jaxbounds._study.multinomial import multinomial
 from jaxbounds._study.rows import unit_rows
-from jaxbounds._study.sample import VALIDATION_ROWS, Fits, Sample
+from jaxbounds._study.sample import VALIDATION_ROWS, Fits, Sample, validated
 
 # Ridges on the summed loss. The logistic loss curves about a tenth as much as the other two.
 _RIDGES = np.array([30, 10, 3, 1, 0.3, 0.1, 0.01, 0.001])
@@ -61,29 +62,18 @@ class Model(NamedTuple):
     fits: Fits
 
 
-def averaged(
-    sample: Sample,
-    blocks: Sequence[FeatureBlock],
-    further: Callable[[], Iterable[Sample]] = tuple,
-    quick: bool = False,
-) -> Model | None:
+def averaged(sample: Sample, blocks: Sequence[FeatureBlock], quick: bool = False) -> Model | None:
     """The mean of all fits, at weights exp(−held-out loss/2). None if none meets the constraints.
 
-    A mean of fits that meet convex constraints meets them too.
-
-    Args:
-        sample: The training rows.
-        blocks: Each is fitted by itself.
-        further: Gives the training rows that are too many to hold. Least squares uses them.
-        quick: Leaves out logistic fits where least squares is allowed.
+    A mean of fits that meet convex constraints meets them too. Each block is fitted by itself.
+    `quick` leaves out logistic fits where least squares is allowed.
     """
     # Multinomial fits are cross-validated, which is too slow for every kernel.
     quick = quick or (len(blocks) > 1 and sample.y.ndim == 2)
-    families = [
-        (index, fits)
-        for index, block in enumerate(blocks)
-        for fits in _candidates(sample, block, further, quick)
-    ]
+    families = []
+    for index, block in enumerate(blocks):
+        part = sample.on_columns(block.columns)
+        families += [(index, validated(fit, part)) for fit in _fitters(part, block, quick)]
     found = [
         (index, beta, scores)
         for index, fits in families
@@ -104,24 +94,21 @@ def averaged(
     )
 
 
-def _candidates(
-    sample: Sample, block: FeatureBlock, further: Callable[[], Iterable[Sample]], quick: bool
-) -> Iterator[Fits]:
-    sample, signs = sample.on_columns(block.columns), block.soft_signs
-    if not (block.hard or block.soft or signs.any()):
-        more = (one.on_columns(block.columns) for one in further())
-        yield least_squares(sample, _least_squares_ridges(sample), more)
-        if not sample.real and (quick or min(sample.X.shape) > _MOST_LOGISTIC_RANK):
+def _fitters(
+    sample: Sample, block: FeatureBlock, quick: bool
+) -> Iterator[Callable[[Sample], Fits]]:
+    (n, p), (_, hard, soft, signs) = sample.X.shape, block
+    if not (hard or soft or signs.any()):
+        yield partial(least_squares, ridges=_least_squares_ridges(sample))
+        if not sample.real and (quick or min(n, p) > _MOST_LOGISTIC_RANK):
             return
         if sample.y.ndim == 2:
-            (n, p), classes = sample.X.shape, sample.y.shape[1]
-            rows = _MOST_MULTINOMIAL_WORK // (p * classes)
+            rows = _MOST_MULTINOMIAL_WORK // (p * sample.y.shape[1])
             # Least squares serves several classes well until the rows far outnumber the features.
             if n >= 2 * p and rows >= min(n, VALIDATION_ROWS):
                 ridges = _by_feature(sample, _MULTINOMIAL_RIDGES)
-                yield multinomial(sample.take(slice(rows)), ridges)
+                yield partial(multinomial, ridges=ridges, most_rows=rows)
             return
-    hard, soft = block.hard, block.soft
     if is_scalable(sample, hard):
         soft = soft or [form for form in hard if form.bound.all()]
         hard = [form for form in hard if not form.bound.any()]
@@ -132,9 +119,11 @@ def _candidates(
     if soft:
         settings += [(soft, strength) for strength in _STRENGTHS]
     for terms, strength in settings:
-        yield penalized_fits(sample, hard, terms, strength)
+        ridges = _ridges(sample, hard, terms)
+        fit = partial(penalized_fits, hard=hard, soft=terms, strength=strength, ridges=ridges)
+        yield fit
         if signs.any():
-            yield penalized_fits(sample, hard, terms, strength, signs)
+            yield partial(fit, signs=signs)
 
 
 def is_scalable(sample: Sample, hard: Sequence[HostForm]) -> bool:
@@ -161,7 +150,6 @@ def scaled_inside(beta: np.ndarray, norms: Sequence[HostForm]) -> np.ndarray:
 def least_squares(
     sample: Sample,
     ridges: np.ndarray,
-    further: Iterable[Sample] = (),
     norms: Sequence[HostForm] = (),
     strengths: Sequence[float] = (),
 ) -> Fits:
@@ -174,11 +162,9 @@ def least_squares(
         centre[-1] = sample.y.mean()
     basis = span(sample.X, norms, sample.intercept)
     if basis is not None:
-        sample, centre, further = sample._replace(X=sample.X @ basis), centre @ basis, ()
+        sample, centre = sample._replace(X=sample.X @ basis, streamed=None), centre @ basis
         norms = [mapped(form, lambda rows: rows @ basis) for form in norms]
     gram, products = sample.moments()
-    for more in further:
-        gram, products = map(np.add, (gram, products), more.moments())
     for (M, *_), strength in zip(norms, strengths, strict=True):
         gram += strength * len(sample.X) / (np.square(M).sum() or 1) * (M.T @ M)
     (X, y, weights, *_), betas, held_out = sample.validation, [], []
@@ -206,16 +192,24 @@ def penalized_fits(
     ridges: np.ndarray | None = None,
 ) -> Fits:
     """A fit for each ridge, which is centred on the `signs`. See `is_scalable` for `hard`."""
-    if is_scalable(sample, hard) and all(form.slopes is None for form in soft):
-        ridges = _least_squares_ridges(sample) if ridges is None else ridges
+    ridges = _ridges(sample, hard, soft) if ridges is None else ridges
+    if _are_squares(sample, hard, soft):
         strengths = [strength if form.bound.any() else _EQUALITY_STRENGTH for form in hard]
-        return least_squares(sample, ridges, (), [*hard, *soft], strengths + [strength] * len(soft))
-    if ridges is None:
-        ridges = _RIDGES * (1 if sample.real else _LOGISTIC_CURVATURE)
+        return least_squares(sample, ridges, [*hard, *soft], strengths + [strength] * len(soft))
     centre = _centre(sample)
     if signs is not None and (deviation := (sample.X @ signs).std()) > _CONSTANT_SCORES:
         centre += signs * _SIGN_SCORES * (1 if sample.real else _LOG_ODDS) / deviation
     return newton.fits(sample, _by_feature(sample, ridges), centre, hard, soft, strength)
+
+
+def _are_squares(sample: Sample, hard: Sequence[HostForm], soft: Sequence[HostForm]) -> bool:
+    return is_scalable(sample, hard) and all(form.slopes is None for form in soft)
+
+
+def _ridges(sample: Sample, hard: Sequence[HostForm], soft: Sequence[HostForm]) -> np.ndarray:
+    if _are_squares(sample, hard, soft):
+        return _least_squares_ridges(sample)
+    return _RIDGES * (1 if sample.real else _LOGISTIC_CURVATURE)
 
 
 def _least_squares_ridges(sample: Sample) -> np.ndarray:

@@ -20,6 +20,7 @@ from jaxbounds._classes.linear_class import LinearClass, checked_class
 from jaxbounds._numerics.checks import dense
 from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.progress import progress
+from jaxbounds._study.host import on_the_host
 from jaxbounds._study.manifold_features import DIMENSION, learn_manifold
 from jaxbounds._study.manifold_head import fit_head
 
@@ -84,7 +85,7 @@ class ManifoldClassifier(ClassifierMixin, BaseEstimator):
         dimension = max(
             DIMENSION, min(n // 2, _MOST_FOR_LABELS), min(2 * classes, _MOST_FOR_CLASSES)
         )
-        with progress("Learning the manifold and γ", delay=1):
+        with on_the_host(), progress("Learning the manifold and γ", delay=1):
             manifold = learn_manifold(random, rows, dimension)
             features, F = manifold.features(labelled), None
             if self.knowledge is not None:

@@ -1,18 +1,15 @@
 """A classifier on a manifold's features: ridge with a learned γ, and then self-training."""
 
 import collections
-import functools
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxbounds._classes.linear_class import LinearClass, unnamed
+from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._linear.leave_one_out import Problem, gamma_on_host, solution, solved_on_host
 from jaxbounds._linear.ridge import require_penalties
-from jaxbounds._numerics import safe
-from jaxbounds._numerics.wide import wide, widened
+from jaxbounds._numerics.precision import in_float64
+from jaxbounds._study.knowledge import host_form
 from jaxbounds._study.manifold_features import Manifold
 
 # The trace that a user's term starts with: about that of the manifold's own.
@@ -77,19 +74,13 @@ def _knowledge_matrices(F: LinearClass, p: int, taken: list[str]) -> dict[str, n
     """By names that are not taken: a second `must_link` is "must_link_2"."""
     require_penalties(F)
     seen, matrices = collections.Counter(taken), {}
-    for term, shape in zip(F.terms, np.asarray(_unit_matrices(p, unnamed(F)), float), strict=True):
+    for term in in_float64(F).terms:
         seen[term.name] += 1
         name = term.name if seen[term.name] == 1 else f"{term.name}_{seen[term.name]}"
-        # Rounding may have left a singular matrix indefinite, which a large γ would expose.
-        values, vectors = np.linalg.eigh(shape)
-        matrices[name] = _KNOWLEDGE_TRACE * (vectors * np.maximum(values, 0)) @ vectors.T
+        form = host_form(term, p)
+        factor = form.matrix * (form.bound.min() / form.bound)[..., None]
+        matrices[name] = factor.T @ factor * _KNOWLEDGE_TRACE / (np.square(factor).sum() or 1)
     return matrices
-
-
-@functools.partial(wide, static_argnums=0)
-def _unit_matrices(p: int, F: LinearClass) -> Array:
-    matrices = [term.mean_matrix(p) for term in widened(F).terms]
-    return jnp.stack([A * safe.divide(1.0, jnp.trace(A)) for A in matrices]).astype(np.float32)
 
 
 def _self_trained(

@@ -9,21 +9,24 @@ import dataclasses
 import jax
 import numpy as np
 
+from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.padding import padded_class
+from jaxbounds._classes.shapes import ball
 from jaxbounds._linear.certify import certify
-from jaxbounds._numerics.padding import padded, padded_rows
+from jaxbounds._numerics.padding import padded, padded_length, padded_rows
 from jaxbounds._risk.certificate import ERROR_RATE, FRESH_FEATURES, RANDOM_ROWS, Certificate
 from jaxbounds._risk.classical import realizable_vc_bound, soft_margin_bound, vc_bound
 from jaxbounds._risk.holdout import holdout_on_host
 from jaxbounds._risk.losses import absolute_loss, ramp_loss
 from jaxbounds._study.inequalities import mapped, span
-from jaxbounds._study.knowledge import padded_class
+from jaxbounds._study.knowledge import term_of
 from jaxbounds._study.rows import unit_rows
 from jaxbounds._study.study import Certified, Certifier, Study
 from jaxbounds._study.targets import Targets
 from jaxbounds._verified.predictions import offset_error
 
-# Narrow rows cost the compiled calls little, so most data sets share one length.
-_LEAST_ROWS, _NARROW = 1024, 128
+# Of the constant feature, so that one ball suits weights and an intercept of any two sizes.
+_INTERCEPT_SCALES = 2.0 ** np.arange(-4, 4)
 _MARGIN_RADII = 2.0 ** np.arange(-0.5, 7.5, 0.5)
 _RELATIVE_MARGINS = 2.0 ** np.arange(-7, 3, 0.25)
 
@@ -93,8 +96,8 @@ def margin(study: Study) -> Certifier:
 def rademacher(study: Study) -> Certifier:
     """`certify` on the smallest multiples of the ball and the knowledge that hold a model.
 
-    It pays for those constants and for the margin. Real labels are measured from the training
-    rows' median, so they count the held-out rows only.
+    It pays for those constants, the margin and the intercept's scale. Real labels are measured
+    from the training rows' median, so they count the held-out rows only.
     """
     prepared, targets, clip = study.prepared, study.targets, study.targets.clip
     rows = study.held(prepared.counted if clip is None else prepared.second)
@@ -102,6 +105,7 @@ def rademacher(study: Study) -> Certifier:
     is_multiclass = targets.count > 2
     used = [k for k, form in enumerate(block.hard) if form.slopes is None or not is_multiclass]
     forms = [block.hard[k]._replace(bound=block.hard[k].bound * study.spread) for k in used]
+    names = [study.all_terms[k].name for k in used]
     unused = tuple(term.name for k, term in enumerate(study.all_terms) if k not in used)
     X = prepared.X[rows][:, block.columns]
     path = (study.full_path if clip is None else study.full_path - study.origin)[:, block.columns]
@@ -110,20 +114,32 @@ def rademacher(study: Study) -> Certifier:
     if (basis := span(np.vstack([X, models]), forms, intercept)) is not None:
         X, path = X @ basis, np.array([basis.T @ beta for beta in path])
         forms = [mapped(form, lambda rows: rows @ basis) for form in forms]
-    F = padded_class(forms, [study.all_terms[k].name for k in used], X.shape[1], intercept)
+    p, has_slopes = X.shape[1], any(form.slopes is not None for form in forms)
+    # The conic solver's time grows fast with the width, and the trace bound's not.
+    width = padded_length(p, least=8, steps=8) if has_slopes else padded_length(p, 64, steps=4)
     labels = targets.values[rows] if is_multiclass else study.responses(rows)
-    X, y, mask = padded_sample(padded(X, len(X), F.dimension or 0), labels)
-    path = padded(path, len(path), X.shape[1])
+    choices = _INTERCEPT_SCALES if intercept else np.ones(1)
+    squares = np.square(X[:, :-1]).sum() + len(X) * choices**2
 
-    def certificate(beta: np.ndarray, margin: float, **options) -> Certificate:
+    def certificate(beta: np.ndarray, margin: float, delta: float = 0.5, key=None) -> Certificate:
+        radii = np.square(beta[:-1]).sum() + np.square(beta[-1]).sum() / choices**2
+        scales = np.append(np.ones(p - 1), choices[np.argmin(radii * squares)])
+
+        def scaled(rows: np.ndarray) -> np.ndarray:
+            return padded(rows * scales, len(rows), width)
+
+        terms = map(term_of, (mapped(form, scaled) for form in forms), names)
+        F = padded_class(LinearClass((*ball(1.0).terms, *terms)), keep_weights=True)
+        beta, (Z, y, mask) = padded((beta.T / scales).T, width), padded_rows(scaled(X), labels)
         loss = ramp_loss(float(margin)) if clip is None else absolute_loss(clip)
-        return certify(X, y, beta, F.around(beta), loss=loss, mask=mask, **options)
+        options = {"loss": loss, "mask": mask, "delta": delta / len(choices), "key": key}
+        return jax.device_get(certify(Z, y, beta, F.around(beta), **options))
 
     def promise(beta: np.ndarray) -> tuple[float, float]:
         """About the best risk of this model, and the margin that reaches it."""
         if clip is not None:
             return float(certificate(beta, 1.0).risk), 1.0
-        margins = targets.margins(X[mask] @ beta, rows)
+        margins = targets.margins(X @ beta, rows)
         size = float(np.abs(margins).mean()) or 1.0
         risks = _ramp(margins / (size * _RELATIVE_MARGINS[:, None]))
         risks += float(certificate(beta, size).complexity) / _RELATIVE_MARGINS
@@ -131,25 +147,19 @@ def rademacher(study: Study) -> Certifier:
 
     risks, margins = zip(*map(promise, path), strict=True)
     best = int(np.argmin(risks))
-    has_slopes = any(form.slopes is not None for form in forms)
 
     def at(delta: float) -> Certified:
-        found = certificate(path[best], margins[best], delta=delta)
+        found = certificate(path[best], margins[best], delta)
         # Only Monte Carlo sees half-spaces and cones. It compiles for seconds, so where it cannot
         # beat the baseline a vacuous certificate may stand, which is true whatever chose it.
         is_hopeless = found.vacuous and found.empirical + found.confidence >= targets.baseline
         if has_slopes and (study.methods_are_named or not is_hopeless):
-            key = jax.random.key(study.seed)
-            found = certificate(path[best], margins[best], delta=delta, key=key)
+            found = certificate(path[best], margins[best], delta, jax.random.key(study.seed))
         risk = float(found.risk) + offset_error(study.origin[-1], study.p)
         found = dataclasses.replace(found, risk=risk, unused=found.unused + unused)
         return _of_a_class(study, study.full_path[best], found)
 
     return at
-
-
-def padded_sample(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return padded_rows(X, y, _LEAST_ROWS if X[0].size <= _NARROW else 0)
 
 
 def scalar_certificate(

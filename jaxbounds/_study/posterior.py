@@ -8,9 +8,8 @@ from scipy.sparse import eye_array
 from scipy.special import ndtr
 
 from jaxbounds._linear.pac_bayes import margin_pac_bayes, pac_bayes
-from jaxbounds._numerics.padding import padded_columns
-from jaxbounds._study.methods import padded_sample
-from jaxbounds._study.multinomial import LBFGS_OPTIONS
+from jaxbounds._numerics.padding import padded_columns, padded_rows
+from jaxbounds._study.multinomial import LBFGS
 from jaxbounds._study.rows import rescaled_rows, unit_rows
 from jaxbounds._study.study import Certified, Certifier, Study, lowest
 
@@ -53,17 +52,16 @@ def _certified(study: Study, prior: Prior, delta: float, is_randomized: bool) ->
     catoni = _catoni_constant(expected_error, len(rows), delta)
     beta = _posterior_mean(study, deviation, prior.margin, catoni)
 
-    X, y, mask = padded_sample(
-        padded_columns(rescaled_rows(prepared.X[rows])), study.responses(rows)
-    )
+    X, y, mask = padded_rows(padded_columns(rescaled_rows(prepared.X[rows])), study.responses(rows))
     sample = X, y, padded_columns(beta), deviation**2
     shared = {"prior_mean": padded_columns(centre), "catoni": catoni, "delta": delta, "mask": mask}
-    if prior.margin:
+    if is_randomized:
+        certificate = pac_bayes(*sample, **shared)
+    elif prior.margin or study.iid_unlabeled is None:
         certificate = margin_pac_bayes(*sample, margin=prior.margin, **shared)
     else:
-        U = None if is_randomized else study.iid_unlabeled
-        U = None if U is None else padded_columns(U)
-        certificate = pac_bayes(*sample, randomized=is_randomized, iid_unlabeled=U, **shared)
+        U = padded_columns(study.iid_unlabeled)
+        certificate = pac_bayes(*sample, randomized=False, iid_unlabeled=U, **shared)
     trained_on = np.r_[study.training_rows, rows]
     return Certified(beta, certificate, trained_on, deviation if is_randomized else 0.0)
 
@@ -98,6 +96,5 @@ def _posterior_mean(study: Study, deviation: float, margin: float, catoni: float
         return value, directions @ (shift - catoni * density @ signed)
 
     box = Bounds(lower, upper) if np.isfinite([lower, upper]).any() else None  # type: ignore[arg-type]
-    options = {"jac": True, "bounds": box, "options": LBFGS_OPTIONS}
-    amounts = minimize(objective, np.zeros(len(lower)), method="L-BFGS-B", **options).x
+    amounts = minimize(objective, np.zeros(len(lower)), bounds=box, **LBFGS).x
     return np.clip(centre + deviation * (transposed @ amounts), *bounds)

@@ -112,7 +112,7 @@ def prepare(
     with progress("prepare", delay=2):
         if groups is None:
             refuse_copied_sample(table, None)
-        return prepare_table(random, table, parts, unlabeled, features, intercept, groups is None)
+        return prepare_table(random, table, parts, unlabeled, features, intercept)
 
 
 def prepare_table(
@@ -122,17 +122,13 @@ def prepare_table(
     unlabeled: Any,
     features: str,
     intercept: bool,
-    count_training: bool,
     keep_positions: bool = False,
 ) -> Preparation:
-    """`prepare` after the split.
-
-    With `count_training`, training rows that shape nothing are counted too. `keep_positions` is
-    that of `separated`.
-    """
+    """`prepare` after the split. `keep_positions` is that of `separated`."""
     if features not in KINDS:
         raise ValueError(f"features must be one of {KINDS}, got {features!r}.")
-    (training, held_out), others = parts, table.iloc[:0]
+    training, held_out, groups = parts
+    others, count_training = table.iloc[:0], groups is None
     if unlabeled is not None:
         others = aligned("unlabeled", unlabeled, list(table.columns))
         kept, held_out, has_training_rows = separated(table, others, parts, keep_positions)

@@ -74,7 +74,7 @@ class Report(Mapping[str, Entry]):
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("name")
 
     def audit(self) -> "DataFrame":
-        """A row for each term of the knowledge and each sign, from the training labels alone.
+        """A row for each term of the knowledge and each sign, from the first training labels.
 
         No entry counts those rows, so you may change the knowledge and run again, with the same
         key, rows and split.

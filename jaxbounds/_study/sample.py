@@ -1,6 +1,7 @@
 """What a learner is given, the loss that it minimizes, and what it returns."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax
@@ -9,6 +10,7 @@ HUBER_WIDTH = 0.2
 # Fits are judged on this many rows at most, the first of the sample.
 VALIDATION_ROWS = 2000
 _LEAST_MEAN_ERROR = 1e-9
+_FOLDS = 5
 
 
 class Sample(NamedTuple):
@@ -19,6 +21,8 @@ class Sample(NamedTuple):
         weights: Of the rows, with a mean of about 1.
         clip: The largest error that counts, for real labels.
         intercept: Whether the last column is the intercept's.
+        groups: Each row's, counted from 0, if rows depend on each other.
+        streamed: The `moments` of further rows, too many to hold. Least squares adds them.
     """
 
     X: np.ndarray
@@ -26,6 +30,8 @@ class Sample(NamedTuple):
     weights: np.ndarray
     clip: float | None
     intercept: bool
+    groups: np.ndarray | None = None
+    streamed: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def real(self) -> bool:
@@ -36,16 +42,19 @@ class Sample(NamedTuple):
         return self.take(slice(VALIDATION_ROWS))
 
     def take(self, rows: np.ndarray | slice) -> "Sample":
-        return self._replace(X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
+        return Sample(self.X[rows], self.y[rows], self.weights[rows], self.clip, self.intercept)
 
     def on_columns(self, columns: np.ndarray) -> "Sample":
-        return self if len(columns) == self.X.shape[1] else self._replace(X=self.X[:, columns])
+        if len(columns) == self.X.shape[1]:
+            return self
+        more = self.streamed and (self.streamed[0][columns][:, columns], self.streamed[1][columns])
+        return self._replace(X=self.X[:, columns], streamed=more)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """XᵀWX and XᵀWy."""
-        roots = np.sqrt(self.weights)
+        roots, (gram, products) = np.sqrt(self.weights), self.streamed or (0, 0)
         weighted = roots[:, None] * self.X
-        return weighted.T @ weighted, weighted.T @ (roots * self.y.T).T
+        return gram + weighted.T @ weighted, products + weighted.T @ (roots * self.y.T).T
 
     def loss(self, scores: np.ndarray) -> float:
         """The weighted sum for one output: logistic, or a smoothed absolute error."""
@@ -91,10 +100,23 @@ class Fits(NamedTuple):
     """Several fits, along the first axis.
 
     Attributes:
-        held_out: Each validation row's score under a fit that leaves it out.
+        held_out: Each validation row's score under a fit that leaves it out, or None.
         inside: Whether the fit meets the hard constraints.
     """
 
     betas: np.ndarray
-    held_out: np.ndarray
+    held_out: Any
     inside: np.ndarray
+
+
+def validated(fit: Callable[[Sample], Fits], sample: Sample) -> Fits:
+    """Cross-validates fits that have no leave-one-out scores, or whose rows come in groups."""
+    fits, n, X = fit(sample), len(sample.X), sample.validation.X
+    if fits.held_out is not None and sample.groups is None:
+        return fits
+    folds = np.arange(n) * _FOLDS // n if sample.groups is None else sample.groups % _FOLDS
+    held_out = np.empty((len(fits.betas), *sample.validation.y.shape))
+    for fold in np.unique(folds[: len(X)]):
+        rows = folds[: len(X)] == fold
+        held_out[:, rows] = [X[rows] @ beta for beta in fit(sample.take(folds != fold)).betas]
+    return fits._replace(held_out=held_out)

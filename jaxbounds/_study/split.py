@@ -14,10 +14,17 @@ _FEWEST_TO_TRAIN = 2
 
 
 class Split(NamedTuple):
-    """Row numbers, shuffled. Of a held-out group, one row is listed."""
+    """Row numbers, shuffled.
+
+    Attributes:
+        training: One row of each training group, then a second of each, and so on.
+        held_out: One row of each held-out group.
+        groups: Each row's group, numbered in the order in which those two list them.
+    """
 
     training: np.ndarray
     held_out: np.ndarray
+    groups: np.ndarray | None = None
 
 
 def split(random: np.random.Generator, X: Any, n: int, train_share: float, groups: Any) -> Split:
@@ -28,11 +35,12 @@ def split(random: np.random.Generator, X: Any, n: int, train_share: float, group
     if groups is None:
         return _shuffled(random, n, float(train_share), "rows")
     codes, names = pd.factorize(one_for_each_row("groups", groups, X, n))
-    training, held_out = _shuffled(random, len(names), float(train_share), "groups")
-    rank = np.argsort(np.r_[training, held_out])[codes]
-    order = np.lexsort((random.random(n), rank))
-    starts = np.searchsorted(rank[order], np.arange(len(training), len(names)))
-    return Split(order[: starts[0]], order[starts])
+    training, held_out, _ = _shuffled(random, len(names), float(train_share), "groups")
+    groups = np.argsort(np.r_[training, held_out])[codes]
+    order = np.lexsort((random.random(n), groups))
+    place_in_group = np.arange(n) - np.searchsorted(groups[order], groups[order])
+    order = order[np.argsort(place_in_group, kind="stable")]
+    return Split(order[groups[order] < len(training)], order[len(training) : len(names)], groups)
 
 
 def _shuffled(random: np.random.Generator, n: int, train_share: float, units: str) -> Split:

@@ -1,7 +1,7 @@
 """What the methods of one comparison share: the rows, the knowledge and the fitted models."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -65,6 +65,7 @@ class Study:
     Attributes:
         terms: The knowledge, in the labels' units.
         column_signs: For each column with a sign, −1, 0 or +1 for each feature.
+        groups: Each row's, as in `Split`.
         assumptions: Those of every certificate.
     """
 
@@ -72,6 +73,7 @@ class Study:
     targets: Targets
     terms: tuple[Constraint, ...]
     column_signs: Mapping[Hashable, np.ndarray]
+    groups: np.ndarray | None
     iid_unlabeled: np.ndarray | None
     seed: int
     soft: bool
@@ -173,7 +175,10 @@ class Study:
         weights = np.ones(len(rows))
         if self.balanced:
             weights = self.targets.class_weights(self.prepared.first)[rows]
-        return Sample(X, y, weights, clip, self.prepared.feature_map.intercept)
+        groups = None if self.groups is None else self.groups[rows]
+        if groups is not None and np.bincount(groups).max() == 1:
+            groups = None
+        return Sample(X, y, weights, clip, self.prepared.feature_map.intercept, groups)
 
     def in_units(self, betas: np.ndarray) -> np.ndarray:
         """From fits to a sample to models of the labels."""
@@ -216,11 +221,10 @@ class Study:
         """The learner's model of the training rows."""
         rows = self.held(self.training_rows)
         rest, sample = self.training_rows[len(rows) :], self.sample(rows)
-
-        def further() -> Iterator[Sample]:
-            return (self.sample(rest[chunk]) for chunk in chunks(len(rest), self.width))
-
-        model = learner.averaged(sample, self.blocks, further)
+        for chunk in chunks(len(rest), self.width):
+            more = self.sample(rest[chunk])._replace(streamed=sample.streamed)
+            sample = sample._replace(streamed=more.moments())
+        model = learner.averaged(sample, self.blocks)
         if model is None and len(self.blocks) > 1:
             # No kernel meets the knowledge alone.
             model = learner.averaged(sample, [self._block(np.arange(self.p))])
@@ -229,7 +233,7 @@ class Study:
         if learner.is_scalable(sample, hard := () if self.soft else self.forms):
             model = model._replace(beta=learner.scaled_inside(model.beta, hard))
         is_plain = sample.intercept and not (sample.real or self.balanced or self.all_terms)
-        if is_plain and (manifold := self.prepared._manifold):
+        if is_plain and sample.groups is None and (manifold := self.prepared._manifold):
             X, labels = sample.X[:, :-1], self.targets.values[rows]
             head = fit_head(manifold, X, labels, self.targets.count, manifold.mapped)
             beta = np.vstack([head.beta, head.intercept])

@@ -74,21 +74,6 @@ def test_any_two_labels_do(report, pair):
     assert entry.predict([[-3, 0, 0], [3, 0, 0]]).tolist() == list(pair)
 
 
-def test_it_runs_where_jax_has_no_cpu_backend(report, monkeypatch):
-    def devices(*_, backend=None):
-        if backend == "cpu":
-            raise RuntimeError("Unknown backend cpu")
-        return jax.devices()
-
-    chosen = []
-    options = {"unlabeled": U, "methods": "holdout"}
-    options["knowledge"] = lambda U: chosen.append(jax.config.jax_default_device) or jb.ball(1e3)
-    jb.compare(KEY, X, Y, **options)
-    monkeypatch.setattr(jax, "local_devices", devices)
-    assert jb.compare(KEY, X, Y, **options).best.risk < 0.2
-    assert chosen == [jax.devices("cpu")[0], None]
-
-
 def test_masked_labels_are_missing_and_a_shuffled_index_is_refused():
     for fit in (lambda X, y: jb.compare(KEY, X, y, methods="holdout"), CertifiedClassifier().fit):
         with pytest.raises(ValueError, match="missing"):

@@ -12,6 +12,7 @@ from scipy import stats
 
 import jaxbounds as jb
 from jaxbounds._study import methods
+from jaxbounds._study.host import host_device
 from tests.study.samples import clouds, low_energy, spoiled
 
 KEY = jax.random.key(0)
@@ -114,9 +115,9 @@ def test_nearby_shapes_share_their_compiled_code():
     def run(n, m, p):
         options = {"unlabeled": clouds(1, m, p)[0], "knowledge": low_energy}
         jb.compare(KEY, *clouds(0, n, p), **options)
-        return len(jax.extend.backend.get_backend().live_executables())
+        return len(host_device().client.live_executables())
 
-    assert run(250, 100, 3) >= run(263, 90, 7) - 1
+    assert run(250, 100, 3) >= run(263, 90, 7) - 1 > 0
 
 
 def table():

@@ -1,5 +1,6 @@
 """Groups, copies, audited rows, and tables that are too large to hold."""
 
+import os
 import subprocess
 import sys
 
@@ -88,6 +89,40 @@ def test_a_class_that_was_oversampled_is_refused():
             fit(X[rows], rows >= 220)
 
 
+@pytest.mark.parametrize("distinct", [1, 3, 19])
+@pytest.mark.parametrize("kind", ["continuous", "one column", "rounded", "whole", "bits", "text"])
+def test_a_class_of_few_oversampled_rows_is_refused(kind, distinct):
+    random = np.random.default_rng(0)
+    table = {
+        "continuous": X,
+        "one column": X[:, :1].astype(np.float32),
+        "rounded": X.round(2),
+        "whole": random.integers(9, size=(250, 12)),
+        "bits": random.integers(2, size=(250, 60)),
+        "text": random.choice(list("abcdefgh"), size=(250, 12)),
+    }[kind]
+    rows = np.r_[:100, 100 + np.arange(100) % distinct]
+    with pytest.raises(ValueError, match="exact copies"):
+        holdout(table[rows], rows >= 100)
+
+
+@pytest.mark.parametrize("table", [X[:6], clouds(0, 6, p=12)[0].round(1)], ids=["digits", "wide"])
+def test_a_table_of_few_repeated_examples_is_refused(table):
+    with pytest.raises(ValueError, match="exact copies"):
+        holdout(table[OVERSAMPLED % 6], OVERSAMPLED % 2)
+
+
+def test_scaled_categories_and_rows_at_rest_are_welcome():
+    levels = np.random.default_rng(0).integers([4, 2, 2, 3], size=(250, 4))
+    scaled = (levels - levels.mean(0)) / levels.std(0)
+    for table in (scaled, scaled[:, :3], levels[:, :3].astype(str)):
+        assert holdout(table, levels[:, 1]).best.risk < 0.1
+        assert holdout(table, levels[:, :3].sum(1) == 0).best.risk < 0.15
+    assert holdout(abs(X) * (Y > 0)[:, None], Y).best.risk < 0.15
+    repeated = X[np.maximum(np.arange(250), 15)]
+    assert holdout(repeated, repeated[:, 0], clip=1.0).best.risk < 0.1
+
+
 def test_ordinary_repeats_are_welcome():
     random = np.random.default_rng(0)
     answers = random.random((250, 1)) + 0.1 * random.normal(size=(250, 16)) > 0.5
@@ -142,10 +177,38 @@ def test_rows_of_groups_bound_no_disagreement():
     assert not any("iid_unlabeled" in text for text in report.best.certificate.assumptions)
 
 
-@pytest.mark.parametrize("options", [{"signs": {0: 1}}, {"knowledge": low_energy, "soft": True}])
+@pytest.mark.parametrize(
+    "options", [{"signs": {0: 1}}, {"knowledge": low_energy, "soft": True}, {}]
+)
 def test_audited_rows_are_not_counted(options):
     prepared = holdout(X, Y, unlabeled=U, **options).preparation
     np.testing.assert_array_equal(prepared.counted, prepared.second)
+
+
+def test_an_audit_reads_no_row_that_a_run_without_knowledge_counts():
+    table, y = clouds(0, 6000)
+    counted = holdout(table, y).preparation.counted
+    assert len(counted) == 4000
+    before, after = (
+        holdout(*sample, signs={0: 1, 1: 1}).audit()
+        for sample in ((table, y), spoiled(table, y, counted))
+    )
+    pd.testing.assert_frame_equal(before, after, check_exact=True)
+
+
+def test_repeated_visits_do_not_lure_the_learner_into_memorizing():
+    """Labels that are noise look easy to predict from a patient's other visits."""
+    groups, random = np.arange(600) // 6, np.random.default_rng(0)
+    table = random.normal(size=(100, 40))[groups] + 0.01 * random.normal(size=(600, 40))
+    entry = holdout(table, random.normal(size=100)[groups], groups=groups, clip=9.0).best
+    assert entry.predict(random.normal(size=(500, 40))).std() < 0.7
+
+
+def test_repeated_visits_do_not_contradict_a_right_sign():
+    groups = np.arange(600) // 20
+    for seed in range(10):
+        table, y = clouds(seed, 30)
+        holdout(table[groups], y[groups], groups=groups, signs={1: 1, 2: -1})
 
 
 @pytest.mark.parametrize("features", ["manifold", "auto"])
@@ -178,16 +241,24 @@ def test_a_large_table_is_mapped_and_learned_in_chunks(monkeypatch):
     assert 'Only "holdout" counts more than 64' in str(jb.compare(KEY, X, Y, methods="vc"))
 
 
-def test_the_estimators_start_no_backend():
+def test_work_on_the_host_starts_no_backend():
     code = """
-import numpy as np
+import jax, numpy as np, jaxbounds as jb
 from jax._src import xla_bridge
 from sklearn.naive_bayes import GaussianNB
-from jaxbounds.sklearn import CertifiedClassifier, CertifiedRegressor
-X = np.random.default_rng(0).normal(size=(60, 3))
+from jaxbounds.sklearn import CertifiedClassifier, CertifiedRegressor, ManifoldClassifier
+X, key = np.random.default_rng(0).normal(size=(60, 3)), np.zeros(2, np.uint32)
 for model in (CertifiedClassifier(signs={0: 1}), CertifiedClassifier(GaussianNB(), balanced=True)):
     str(model.fit(X, X[:, 0] > 0).entry_), model.predict(X)
 CertifiedRegressor().fit(X, X[:, 0]).predict(X)
+knowledge = lambda U: jb.relative(jb.energy(U, 9.0), radius=9.0)
+ManifoldClassifier(knowledge).fit(X, X[:, 0] > 0), jb.choose_rows(key, X, 3)
+report = jb.compare(key, X, X[:, 0] > 0, knowledge=knowledge)
+str(report), report.to_frame(), report.audit(), [one.predict(X) for one in report.values()]
 assert not xla_bridge.backends_are_initialized()
+assert jax.config.jax_default_device is None and not jax.config.jax_enable_x64
 """
-    subprocess.run([sys.executable, "-c", code], check=True)
+    # Where JAX is told to start a GPU alone, any use of its own backends fails.
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, env=os.environ | {"JAX_PLATFORMS": "cuda"}
+    )

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import jaxbounds as jb
 from jaxbounds._classes.term import ConicForm
 from jaxbounds._study import learner, newton
-from jaxbounds._study.knowledge import host_form, known_terms, padded_class
+from jaxbounds._study.knowledge import host_form, known_terms, term_of
 from jaxbounds._study.sample import Sample
 from tests.study.samples import clouds, spoiled, true_error
 
@@ -217,7 +217,7 @@ def test_held_out_scores_are_those_of_refits(p, intercept):
         np.testing.assert_allclose(fitter(sample).held_out[0], refits, atol=tolerance)
 
 
-def test_the_padded_class_holds_the_models_that_the_stated_one_does(x64):
+def test_a_term_on_the_host_holds_the_models_that_the_stated_one_does(x64):
     prepared, pairs = jb.prepare(KEY, X, unlabeled=U), RIGHT_PAIRS[:3]
 
     def knowledge(U):
@@ -229,12 +229,11 @@ def test_the_padded_class_holds_the_models_that_the_stated_one_does(x64):
         return F & jb.sparse_labels(U, 120.0) & jb.ellipsoid(U.T @ U, 200.0) & jb.ball(2.0, q=3)
 
     terms = known_terms(knowledge, prepared)
-    F = padded_class([host_form(term, 4) for term in terms], [""] * len(terms), 4, True)
     betas = np.random.default_rng(0).normal(size=(50, 4))
-    for stated, padded in zip(terms, F.terms[2:], strict=True):
+    for stated in terms:
         inside = [
-            np.asarray(jax.jit(jax.vmap(lambda b, t=term: t.excess(b).max() <= 0))(points))
-            for term, points in ((stated, betas), (padded, np.pad(betas, ((0, 0), (0, 4)))))
+            np.asarray(jax.jit(jax.vmap(lambda b, t=term: t.excess(b).max() <= 0))(betas))
+            for term in (stated, term_of(host_form(stated, 4), ""))
         ]
         np.testing.assert_array_equal(*inside)
         assert 0 < inside[0].mean() < 1, stated.name

@@ -77,18 +77,20 @@ def test_each_bound_counts_its_own_rows_and_best_shares_delta(monkeypatch):
     pac_bayes = recorded(monkeypatch, posterior, "pac_bayes", "margin_pac_bayes")
     report = jb.compare(KEY, X, y, unlabeled=clouds(1, 30)[0], delta=0.1)
     counted = report.preparation.X[report.preparation.counted]
-    assert len(counted) == 180
-    assert {arguments[1] for arguments, _ in vc + margin} == {180}
+    assert len(counted) == 150
+    assert {arguments[1] for arguments, _ in vc + margin} == {150}
     assert {len(arguments[0]) for arguments, _ in holdout} == {150}
     for (rows, *_), keywords in rademacher:
-        np.testing.assert_array_equal(rows[keywords["mask"], :4], counted)
+        np.testing.assert_array_equal(rows[keywords["mask"], :3], counted[:, :3])
+        assert len(set(rows[:, 3])) == 1 and rows[0, 3] in methods._INTERCEPT_SCALES
         assert keywords.get("tuned", True)
 
     radii = {keywords["radius"] for _, keywords in margin} - {0}
     assert margin[0][1]["delta"] * len(radii) == pytest.approx(0.1)
     # The last calls are those for `best`. The realizable VC bound has the other half.
     shares = [2 * vc[-1][0][3], len(radii) * margin[-1][1]["delta"]]
-    shares += [keywords["delta"] for _, keywords in (rademacher[-1], holdout[-1], *pac_bayes[-3:])]
+    shares.append(len(methods._INTERCEPT_SCALES) * rademacher[-1][1]["delta"])
+    shares += [keywords["delta"] for _, keywords in (holdout[-1], *pac_bayes[-3:])]
     assert sum(shares) == pytest.approx(0.1)
 
 
@@ -176,9 +178,10 @@ def test_vc_counts_every_row_of_a_tie(monkeypatch):
     monkeypatch.setattr("jaxbounds._study.study.Study.full_path", np.array([[-1.0, 1, 0, 0]]))
     points, cell = np.eye(3), np.tile([0, 1, 2, 2], 50)
     y, unlabeled = np.arange(200) % 2, points.repeat(100, 0)
-    entry = jb.compare(KEY, points[cell], y, unlabeled=unlabeled, methods="vc").best
+    report = jb.compare(KEY, points[cell], y, unlabeled=unlabeled, methods="vc")
+    entry, counted = report.best, report.preparation.counted
     assert abs(entry.feature_map(points)[2] @ entry.beta) < 1e-12
-    assert entry.certificate.empirical == 0.5
+    assert entry.certificate.empirical == np.mean(cell[counted] == 2)
 
 
 def test_a_score_that_is_zero_in_any_order_is_no_mistake():
