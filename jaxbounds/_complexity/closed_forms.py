@@ -28,7 +28,7 @@ class ClosedForms(NamedTuple):
     The square of `upper` also bounds Σ_i sup f(x_i)²/n².
     """
 
-    lower: Array
+    lower: Array | np.ndarray
     upper: Array
     lipschitz: Array
 

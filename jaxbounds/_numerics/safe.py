@@ -2,13 +2,13 @@
 
 import functools
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-Tree = TypeVar("Tree")
+from jaxbounds._numerics.precision import Tree, is_float
 
 
 @jax.jit
@@ -86,9 +86,10 @@ def dual_exponent(q: float) -> float:
 
 def all_finite(*trees: Any) -> Array:
     """Whether every entry of every leaf is finite."""
-    # 0·∞ is NaN. A sum of floats is several times faster on a CPU than one of flags.
-    leaves = (jnp.sum(jax.lax.stop_gradient(leaf) * 0) == 0 for leaf in jax.tree.leaves(trees))
-    return functools.reduce(jnp.logical_and, leaves, jnp.asarray(True))
+    # ∞ − ∞ is NaN. A sum of floats is several times faster on a CPU than one of flags.
+    leaves = [leaf for leaf in jax.tree.leaves(jax.lax.stop_gradient(trees)) if is_float(leaf)]
+    flags = (jnp.isfinite(jnp.sum(leaf - leaf)) for leaf in leaves)
+    return functools.reduce(jnp.logical_and, flags, jnp.asarray(True))
 
 
 def nan_unless(valid: Array, tree: Tree) -> Tree:

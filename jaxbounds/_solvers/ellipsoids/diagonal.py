@@ -37,7 +37,7 @@ class _Shared(NamedTuple):
     quadrics: list[Quadric]
     basis: Basis
     moment: Array | None = None
-    step: Array | float = 1.0
+    step: Any = 1.0
 
 
 def quadrics_of(F: LinearClass, p: int) -> list[Quadric]:
