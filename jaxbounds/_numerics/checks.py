@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.core import Tracer
 
+from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.precision import Difference
 from jaxbounds._numerics.safe import nan_unless
 
@@ -263,6 +264,7 @@ def sample(X: Numbers, mask: Numbers | None, name: str = "X") -> tuple[Array, Ar
     """A checked data matrix and its row mask. Rows that are masked out may hold anything."""
     if mask is None:
         return matrix(name, X), None
+    require_paired(**{name: X, "mask": mask})
     rows = _not_empty(name, floats(name, X, 2))
     mask = row_mask(name, rows, mask)
     if not is_traced((rows, mask)):

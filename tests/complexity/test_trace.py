@@ -3,6 +3,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxbounds as jb
@@ -222,3 +223,10 @@ def test_slopes_at_a_radius_a_length_and_a_weight_of_zero():
         return jnp.stack([jb.trace_bound(x, jb.ball(zero)), jb.trace_bound(x, linked), at_half])
 
     np.testing.assert_allclose(jax.jit(jax.jacrev(bounds))(0.0), [2**0.5, 0.01, -8], rtol=1e-3)
+
+
+def test_a_mask_whose_index_disagrees_with_the_frames_is_refused():
+    X, mask = pd.DataFrame([[3.0], [4.0]]), pd.Series([True, False], index=[1, 0])
+    with pytest.raises(ValueError, match=r"mask.loc\[X.index\]"):
+        jb.trace_bound(X, jb.ball(1.0), mask=mask)
+    assert jb.trace_bound(X, jb.ball(1.0), mask=mask.loc[X.index]) == pytest.approx(4)
