@@ -32,9 +32,9 @@ def read_as_first_release(path: Path, options: Namespace) -> Dataset:
     hints, names, levels = _hints(options), [], []
     for column in (column for column in read_sheet(path, hints).columns if column.is_text):
         reading = read_column(column.cells, Notation())
-        words = set(Notation().words(column.cells)) - {""}
+        words = set(reading.words)
         if reading.kind == "numbers" and words and not any(map(is_number, words)):
-            is_useless = why_useless(column.name, column.cells, reading._replace(kind="categories"))
+            is_useless = why_useless(reading._replace(kind="categories"))
             (names if is_useless else levels).append(column.name)
     hints = hints._replace(
         ignore=[*hints.ignore, *names], categorical=[*hints.categorical, *levels]

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxbounds._tables.notation import Notation
 from jaxbounds._tables.sheet import Column, InputError, Sheet, check_size, listed
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{},]|[^\s{},%]+""")
 _KEYWORD = re.compile(r"(?i)\s*@(relation|attribute|inputs?|outputs?|data)")
-# A float could round it.
-_LONG_INTEGER = re.compile(r"[-+]?\d{16,99}")
 _GAPS = ("?", "<null>", "")
 _DATE_CODES = {"yy": "%y", "y": "%Y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j"}
 _DATE_CODES |= {"H": "%H", "h": "%I", "a": "%p", "m": "%M", "s": "%S", "S": "%f"}
@@ -24,21 +23,20 @@ class _Attribute(NamedTuple):
     declared: dict[str, None]
     dates: tuple[str, ...]
 
-    def read(self, token: str) -> str | float:
-        if token in _GAPS:
-            return np.nan if self.is_numeric else ""
-        if self.declared and _unquoted(token) not in self.declared:
+    def read(self, token: str) -> str:
+        text = "" if token in _GAPS else _unquoted(token)
+        if text and self.declared and text not in self.declared:
             raise ValueError(f"{token} is not among the values of {self.name}")
-        if not self.is_numeric:
-            return _unquoted(token)
-        return int(token) if _LONG_INTEGER.fullmatch(token) else float(_unquoted(token))
+        if text and self.is_numeric:
+            # It raises on any other text.
+            float(text)
+        return text
 
-    def column(self, number: int, cells: list[str | float]) -> Column:
+    def column(self, number: int, cells: list[str]) -> Column:
         if self.declared:
             return Column(self.name, number, pd.Categorical([cell or None for cell in cells]))
-        numeric = object if int in map(type, cells) else float
-        stored = np.array(cells, numeric if self.is_numeric else "T")
-        return Column(self.name, number, stored, self.dates)
+        notation = Notation(decimal="." if self.is_numeric else "", dates=self.dates)
+        return Column(self.name, number, np.array(cells, "T"), notation)
 
 
 def read_arff(text: str) -> Sheet:
@@ -91,14 +89,14 @@ def _strptime(pattern: str) -> str:
     return re.sub(r"'[^']*'|([a-zA-Z])\1*", code, pattern.replace("%", "%%"))
 
 
-def _row(tokens: list[str], attributes: list[_Attribute]) -> list[str | float]:
+def _row(tokens: list[str], attributes: list[_Attribute]) -> list[str]:
     if len(tokens) > 3 and tokens[-3] == "{":
         if float(tokens[-2]) != 1:
             raise ValueError(f"its weight is {tokens[-2]}, but a certificate counts each row once")
         tokens = tokens[: -4 if tokens[-4] == "," else -3]
     values = [token for token in tokens if token != ","]
     if tokens[0] == "{" and tokens[-1] == "}":
-        row = [0.0 if a.is_numeric else next(iter(a.declared), "") for a in attributes]
+        row = ["0" if a.is_numeric else next(iter(a.declared), "") for a in attributes]
         for index, token in zip(values[1:-1:2], values[2:-1:2], strict=True):
             if not 0 <= (k := int(index)) < len(row):
                 raise ValueError(f"there is no attribute {index}")

@@ -1,20 +1,25 @@
 """A file's column as numbers, dates or text. What could be misread is refused, with its line."""
 
+import csv
 import functools
+import itertools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxbounds._tables.columns import commonest_spellings
+from jaxbounds._tables.delimited import SEPARATORS
 from jaxbounds._tables.frames import declared_order
-from jaxbounds._tables.kinds import Reading, has_open_order, read_column, shown_mark
+from jaxbounds._tables.kinds import Reading, read_column, shown_mark, why_unread
 from jaxbounds._tables.notation import (
+    NUMBER_GAPS,
     SECONDS_A_DAY,
     TRUTHS,
     Notation,
-    integers,
+    exact,
     is_number,
     text_of,
     word,
@@ -23,8 +28,7 @@ from jaxbounds._tables.sheet import Column, Hints, Sheet
 
 # Fewer cells of text among numbers are typos, and no levels.
 _FEWEST_LEVEL_CELLS = 3
-# Floats hold every whole number up to this.
-_EXACT = 2**53
+_SAMPLE_ROWS = 100
 _ANSWERS = {"YES", "NO", "TRUE", "FALSE", "POS", "NEG", "POSITIVE", "NEGATIVE"}
 
 
@@ -32,59 +36,89 @@ class Parser:
     """Reads a sheet's `columns`, which share a decimal mark."""
 
     def __init__(self, sheet: Sheet, columns: list[Column], hints: Hints):
-        self.sheet, self.is_for_model = sheet, hints.model is not None
-        self.given = Notation(tuple(map(word, hints.missing)), hints.decimal or "")
+        self.sheet, self.hints = sheet, hints
         self.mark = shown_mark(column.cells for column in columns)
 
     def read(self, column: Column, known: Notation | None = None) -> Reading:
         """`known` is another file's notation of the column, and settles what this leaves open."""
         known = known or Notation()
-        notation = self.given._replace(
-            missing=(*known.missing, *self.given.missing),
-            dates=column.dates or known.dates,
+        notation = Notation(
+            missing=(*known.missing, *map(word, self.hints.missing)),
+            decimal=column.notation.decimal or self.hints.decimal or "",
+            dates=column.notation.dates or known.dates,
             is_verbatim=known.is_verbatim or column.is_nominal,
         )
         return read_column(column.cells, notation, self.mark or known.decimal)
 
     def features(self, column: Column, reading: Reading) -> pd.Series:
         """Text stays as it is written, for `prepare` to judge."""
-        if reading.kind == "categories":
-            self._check_levels(column, reading)
-            return written(column, reading.notation)
-        values = self.numbers(column, reading)
-        if reading.kind == "dates":
+        cells, kind, notation, values, _ = reading
+        self._check(column, reading)
+        if kind == "categories":
+            return written(column, notation)
+        if kind == "dates":
             return pd.Series((values * SECONDS_A_DAY * 1e6).round().astype("datetime64[us]"))
-        if column.cells.dtype.kind in "biuf" and not reading.notation.missing:
-            return column.cells
-        return _exact(column, reading) if (np.abs(values) >= _EXACT).any() else pd.Series(values)
+        if cells.dtype.kind in "biuf" and not notation.missing:
+            return cells
+        return narrowest(exact(values, cells, notation.marks))
 
     def labels(self, column: Column, is_declared: bool) -> pd.Series:
         """Numbers, truth values or categories, with NaN for the rows that have no label."""
-        cells, reading = column.cells, self.read(column)
-        if column.is_nominal and not reading.notation.missing:
+        cells, kind, notation, values, _ = reading = self.read(column)
+        if column.is_nominal and not notation.missing:
             return cells.cat.remove_unused_categories()
-        if is_declared or reading.kind == "categories":
-            if not is_declared:
-                self._check_levels(column, reading)
-            texts = _class_names(column, reading.notation, is_declared)
+        if not is_declared:
+            self._check(column, reading)
+        if is_declared or kind == "categories":
+            texts = self._class_names(column, notation, is_declared)
             # The class that sorts last is the positive one, whatever its case.
             order = sorted(set(texts), key=str if column.is_nominal else word)
             is_plain = order == sorted(order)
-            order = declared_order(cells) or (None if is_plain else order)
-            return declared_categories(texts, order)
-        values = self.numbers(column, reading)
+            return declared_categories(
+                texts, declared_order(cells) or (None if is_plain else order)
+            )
         is_gap = np.isnan(values)
         if cells.dtype.kind in "bO" and set(Notation().words(cells.loc[~is_gap])) <= TRUTHS.keys():
             return pd.Series(values == 1).mask(is_gap)
-        if is_gap.any() and not (np.abs(values) >= _EXACT).any():
-            return pd.Series(values)
-        return _exact(column, reading)
+        labels = narrowest(exact(values, cells, notation.marks))
+        is_whole = kind == "numbers" and labels.dtype == float and not (values % 1).any()
+        return labels.astype(np.int64) if is_whole else labels
 
-    def numbers(self, column: Column, reading: Reading) -> np.ndarray:
-        _, notation, values, _ = reading
+    def _class_names(self, column: Column, notation: Notation, is_declared: bool) -> np.ndarray:
+        """NA marks a gap, but among codes such as EU and APAC, or declared names, it is a class."""
+        texts = commonest_spellings(column.cells, notation)
+        others = set(texts) - {""}
+        if all(is_number(word(text)) for text in others):
+            return texts
+        verbatim = notation._replace(is_verbatim=True).words(column.cells)
+        if is_declared or not column.is_text:
+            return np.where(texts == "", verbatim, texts)
+        if "NA" not in verbatim or {text.upper() for text in others} <= _ANSWERS:
+            return texts
+        if all(re.fullmatch("[A-Z]{2,}", text) for text in others):
+            return np.where(verbatim == "NA", verbatim, texts)
+        columns = self.sheet.columns
+        has_empty = any("" in c.stored for c in columns if c.is_text)
+        if has_empty and not any(
+            "NA" in c.stored for c in columns if c.is_text and c is not column
+        ):
+            cause = ", but other gaps are empty. Pass --missing=NA if it is a gap, or "
+            self.sheet.refuse(column, verbatim == "NA", f"{cause}--categorical {column.number}.")
+        return texts
+
+    def _check(self, column: Column, reading: Reading) -> None:
+        cells, kind, notation, values, is_text = reading
         refuse = functools.partial(self.sheet.refuse, column)
-        self._refuse_text(column, reading)
-        if column.is_text and reading.kind != "dates":
+        if kind == "categories":
+            if not any(map(is_number, notation.words(cells.loc[np.isfinite(values)]))):
+                return
+            if is_text.sum() >= _FEWEST_LEVEL_CELLS:
+                note = f"{column} mixes numbers with text such as {cells[is_text.argmax()]!r}"
+                self.sheet.notes.append(note)
+                return
+        if is_text.any():
+            refuse(is_text, self._why_text(column, reading))
+        if column.is_text and kind == "numbers":
             is_filled = ~np.isnan(values)
             has = {sign: is_filled & (np.strings.find(column.stored, sign) >= 0) for sign in ",.%"}
             advice = "Pass --decimal , or --decimal ."
@@ -96,36 +130,47 @@ class Parser:
             if has["%"].sum() < is_filled.sum():
                 refuse(has["%"], ", which is a percentage, unlike other cells.")
         refuse(np.isinf(values), ", which is not finite. Correct it, or leave it empty.")
-        return values
 
-    def _check_levels(self, column: Column, reading: Reading) -> None:
-        if any(
-            map(is_number, reading.notation.words(column.cells.loc[np.isfinite(reading.values)]))
-        ):
-            if reading.is_text.sum() < _FEWEST_LEVEL_CELLS:
-                self._refuse_text(column, reading)
-            text = column.cells[reading.is_text.argmax()]
-            self.sheet.notes.append(f"{column} mixes numbers with text such as {text!r}")
-
-    def _refuse_text(self, column: Column, reading: Reading) -> None:
-        sheet, (_, notation, _, is_text) = self.sheet, reading
-        if not is_text.any():
-            return
-        text = word(text_of(column.cells[is_text.argmax()]))
-        if has_open_order(text, notation):
-            cause = ", and no row shows whether the day or the month comes first."
-            cause += " Write dates as 2024-01-31."
-        elif is_number(text) and not notation.dates:
-            mark = "point" if notation.decimal == "." else "comma"
-            cause = f", but other cells have a decimal {mark}. Correct it."
-        else:
-            among = "dates" if notation.dates else "numbers"
-            cause = f" among {among}. Correct it, or pass --missing={text!r} to count it as a gap."
-        if not self.is_for_model:
+    def _why_text(self, column: Column, reading: Reading) -> str:
+        cells, _, notation, _, is_text = reading
+        text, among = (
+            word(text_of(cells[is_text.argmax()])),
+            "dates" if notation.dates else "numbers",
+        )
+        cause = f" among {among}. Correct it, or pass --missing={text!r} to count it as a gap."
+        if reason := why_unread(text, notation):
+            cause = f", but {reason}."
+        if not self.hints.every_record:
             cause += f" Or pass --categorical {column.number} or --ignore {column.number}."
-        if is_text[0] and not sheet.has_header:
-            cause += f" If it is a name, pass --header {sheet.lines[0]}."
-        sheet.refuse(column, is_text, cause)
+        if is_text[0] and not self.sheet.has_header:
+            cause += f" If it is a name, pass --header {self.sheet.lines[0]}."
+        return cause
+
+
+def refuse_packed_cells(sheet: Sheet) -> None:
+    """A column is ambiguous if all its cells, and its name, split alike, as 5 2 in 1,5 2,5 does.
+
+    Words alone, such as Ann Lee, are one cell where other columns hold numbers.
+    """
+    samples = {column: column.stored[:_SAMPLE_ROWS] for column in sheet.columns}
+    has_numbers = any(map(_are_numbers, samples.values()))
+    for column, mark in itertools.product(samples, SEPARATORS.replace(sheet.separator, "")):
+        cells = {*map(str.strip, samples[column]), column.name if sheet.has_header else ""} - {""}
+        if len(cells) < 2 or not all(mark in cell and "\n" not in cell for cell in cells):
+            continue
+        rows = list(csv.reader(cells, delimiter=mark, skipinitialspace=True))
+        kind = read_column(pd.Series(samples[column], dtype=object), Notation()).kind
+        # Numbers hold commas and spaces too. Only between commas is a space doubtful.
+        is_doubtful = kind == "categories" or (kind == "numbers" and sheet.separator == ",")
+        is_even = is_doubtful and len(set(map(len, rows))) == 1
+        if is_even and (not has_numbers or any(map(_are_numbers, zip(*rows, strict=True)))):
+            cause = ", which could be several cells. Pass --separator."
+            sheet.refuse(column, samples[column] != "", cause)
+
+
+def _are_numbers(cells: Iterable[str]) -> bool:
+    words = set(map(word, cells)) - NUMBER_GAPS
+    return bool(words) and all(map(is_number, words))
 
 
 def written(column: Column, notation: Notation) -> pd.Series:
@@ -135,28 +180,13 @@ def written(column: Column, notation: Notation) -> pd.Series:
     return cells.where(notation.words(cells) != "", None)
 
 
-def _exact(column: Column, reading: Reading) -> pd.Series:
-    """Integers if all cells are whole. Beside a gap they stay objects, to keep their digits."""
-    if reading.kind == "dates" or (reading.values % 1 > 0).any():
-        return pd.Series(reading.values)
-    cells = pd.Series(integers(column.cells, reading.values, reading.notation))
-    return cells if cells.isna().any() else cells.infer_objects()
-
-
 def declared_categories(texts: np.ndarray, order: list[Any] | None) -> pd.Series:
     names = pd.Index([text for text in map(text_of, order or sorted(set(texts))) if text], object)
     codes = names.get_indexer(pd.Index(texts, object))
     return pd.Series(pd.Categorical.from_codes(codes, names, ordered=bool(order)))
 
 
-def _class_names(column: Column, notation: Notation, is_declared: bool) -> np.ndarray:
-    """NA marks a gap, but among codes such as EU and APAC, or declared names, it is a class."""
-    texts = commonest_spellings(column.cells, notation)
-    others = set(texts) - {""}
-    if all(is_number(word(text)) for text in others):
-        return texts
-    verbatim = notation._replace(is_verbatim=True).words(column.cells)
-    if is_declared or not column.is_text:
-        return np.where(texts == "", verbatim, texts)
-    are_codes = all(re.fullmatch("[A-Z]{2,}", text) for text in others) and others - _ANSWERS
-    return np.where(verbatim == "NA", verbatim, texts) if are_codes else texts
+def narrowest(numbers: Any) -> pd.Series:
+    """Objects in a type of their own, unless that would round integers beside floats."""
+    cells = pd.Series(numbers)
+    return cells if (typed := cells.infer_objects()).dtype == float else typed

@@ -4,16 +4,14 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxbounds._tables.frames import declared_order
-from jaxbounds._tables.kinds import Reading, has_open_order, read_column, shown_mark, why_useless
-from jaxbounds._tables.notation import GAPS, Notation, distinct, integers, numbers, text_of
-
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+from jaxbounds._tables.kinds import Reading, read_column, shown_mark, why_unread, why_useless
+from jaxbounds._tables.lazy import pd
+from jaxbounds._tables.notation import GAPS, Notation, distinct, exact, numbers, text_of
 
 MOST_INDICATORS = 100
 # A spread below this share of the values is rounding, as between 0.1 + 0.2 and 0.3.
@@ -22,6 +20,8 @@ _CONSTANT_SPREAD = 1e-14
 _NARROW_RANGE = 1e-9
 # A cell is huge if it lies so many times the range of the middle nine tenths outside it.
 _HUGE = 1e6
+# Trying a cell as a date takes a millisecond.
+_MOST_CHECKED = 100
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Number:
     def names(self) -> list[str]:
         return [str(self.label)]
 
-    def encode(self, cells: "Series") -> np.ndarray:
+    def encode(self, cells: "pd.Series") -> np.ndarray:
         values, is_text = numbers(cells, self.notation)
-        _check_finite(self.label, values)
+        _check_cells(self.label, values, cells.loc[is_text], self.notation)
         if is_text.any():
             warnings.warn(
                 f"Column {self.label!r} holds numbers, but {is_text.sum()} of its cells are text, "
@@ -53,7 +53,7 @@ class Number:
                 stacklevel=2,
             )
         if self.origin and self.notation:
-            values = (integers(cells, values, self.notation) - self.origin).astype(float)
+            values = (exact(values, cells, self.notation.marks) - self.origin).astype(float)
         values = np.where(np.isnan(values), self.fill, values)
         values = values.clip(*self.bounds) if self.bounds else values
         return (values / self.spread if self.spread else np.zeros(len(values)))[:, None]
@@ -77,7 +77,7 @@ class Categories:
     def names(self) -> list[str]:
         return [f"{self.label}={category}" for category in self.categories]
 
-    def encode(self, cells: "Series") -> np.ndarray:
+    def encode(self, cells: "pd.Series") -> np.ndarray:
         spelled = self.notation.spelled if self.notation else str
         places = {spelled(category): k for k, category in enumerate(self.categories)}
         meanings = list(map(_meaning, self.categories))
@@ -102,21 +102,16 @@ class Categories:
 Encoding = Number | Categories
 
 
-def learn_encodings(table: "DataFrame") -> tuple[Encoding, ...]:
+def learn_encodings(table: "pd.DataFrame") -> tuple[Encoding, ...]:
     """The encoding of each column, from these rows alone. It names those that give no feature."""
-    columns = dict(table.items())
-    mark = shown_mark(columns.values()) or "."
+    mark = shown_mark(cells for _, cells in table.items()) or "."
     encodings, causes = [], []
-    for label, cells in columns.items():
+    for label, cells in table.items():
         reading = read_column(cells, Notation(), mark)
-        if cause := why_useless(label, cells, reading):
-            encoding = Categories(label, (), coverage=0.0)
-        elif reading.kind == "categories":
-            encoding = _learn_categories(label, cells)
-        else:
-            encoding = _learn_number(label, cells, reading)
-        encodings.append(encoding)
-        if not encoding.names:
+        learn = _learn_categories if reading.kind == "categories" else _learn_number
+        cause = why_useless(reading)
+        encodings.append(Categories(label, (), coverage=0.0) if cause else learn(label, reading))
+        if not encodings[-1].names:
             causes.append(f"Column {label!r} {cause or 'never repeats'}, and gives no feature.")
     if causes:
         advice = "To keep one, give it the dtype category or Float64, or pass the command --keep."
@@ -124,23 +119,16 @@ def learn_encodings(table: "DataFrame") -> tuple[Encoding, ...]:
     return tuple(encodings)
 
 
-def _learn_number(label: Hashable, cells: "Series", reading: Reading) -> Number:
-    _, notation, values, is_text = reading
-    _check_finite(label, values)
-    for text in notation.words(cells.loc[is_text].head(1)):
-        if has_open_order(text, notation):
-            raise ValueError(
-                f"Column {label!r} holds {text!r}, and no uncounted row shows whether the day or "
-                "the month comes first. Convert it with pd.to_datetime(column, format=...)."
-            )
+def _learn_number(label: Hashable, reading: Reading) -> Number:
+    cells, _, notation, values, is_text = reading
+    _check_cells(label, values, cells.loc[is_text], notation)
     present, origin, bounds = values[~np.isnan(values)], 0, None
     if not len(present):
         return Number(label, 0.0, 0.0, notation)
     low, high = map(float, np.quantile(present, [0.05, 0.95], method="nearest"))
     if max(high - low, 1) < _NARROW_RANGE * abs(high) and not (present % 1).any():
-        exact = integers(cells, values, notation)[~np.isnan(values)]
         origin = int(high)
-        present = (exact - origin).astype(float)
+        present = (exact(values, cells, notation.marks) - origin).astype(float)[~np.isnan(values)]
         low, high = map(float, np.quantile(present, [0.05, 0.95], method="nearest"))
     reach = _HUGE * (high - low)
     is_ordinary = (present >= low - reach) & (present <= high + reach)
@@ -155,11 +143,11 @@ def _learn_number(label: Hashable, cells: "Series", reading: Reading) -> Number:
     return Number(label, float(np.median(present)), spread, notation, origin, bounds)
 
 
-def _learn_categories(label: Hashable, cells: "Series") -> Categories:
+def _learn_categories(label: Hashable, reading: Reading) -> Categories:
+    cells = reading.cells
     # Declared categories stay as they are. Others are one whatever their case.
     notation = None if cells.dtype == "category" else Notation()
-    texts = commonest_spellings(cells, notation)
-    counts = Counter(texts)
+    counts = Counter(commonest_spellings(cells, notation))
     kept = sorted(counts, key=lambda text: (-counts[text], text))
     if len(kept) > MOST_INDICATORS:
         kept = [text for text in kept[:MOST_INDICATORS] if counts[text] > 1]
@@ -169,7 +157,7 @@ def _learn_categories(label: Hashable, cells: "Series") -> Categories:
     return Categories(label, tuple(kept), coverage, notation, order)
 
 
-def commonest_spellings(cells: "Series", notation: Notation | None) -> np.ndarray:
+def commonest_spellings(cells: "pd.Series", notation: Notation | None) -> np.ndarray:
     """Each cell as its word is most often written, or "" for a gap."""
     codes, found = distinct(cells)
     texts = np.array([text_of(cell) for cell in found], object)
@@ -181,7 +169,9 @@ def commonest_spellings(cells: "Series", notation: Notation | None) -> np.ndarra
     return np.array([spellings[notation.spelled(text)] for text in texts], object)[codes]
 
 
-def encoded(encodings: Sequence[Encoding], table: "DataFrame", quiet: bool = False) -> np.ndarray:
+def encoded(
+    encodings: Sequence[Encoding], table: "pd.DataFrame", quiet: bool = False
+) -> np.ndarray:
     """The features of all columns. Unless `quiet`, it warns of mostly unknown categories."""
     ends = np.cumsum([len(encoding.names) for encoding in encodings])
     # Column by column, which is how frames keep their cells.
@@ -201,16 +191,22 @@ def encoded(encodings: Sequence[Encoding], table: "DataFrame", quiet: bool = Fal
     return np.ascontiguousarray(features)
 
 
-def _check_finite(label: Hashable, values: np.ndarray) -> None:
+def _check_cells(
+    label: Hashable, values: np.ndarray, texts: "pd.Series", notation: Notation | None
+) -> None:
+    """Text among numbers may pass for a gap, unless it is a number or a date in another form."""
     if np.isinf(values).any():
         raise ValueError(
             f"Column {label!r} must be finite, got {values[np.isinf(values)][0]}. "
             "Replace such cells with NaN to have them filled."
         )
+    for text in list(dict.fromkeys(map(text_of, texts)))[:_MOST_CHECKED]:
+        if notation and (cause := why_unread(text, notation)):
+            raise ValueError(f"Column {label!r} holds {text!r}, but {cause}.")
 
 
-def _meaning(text: str) -> float | str:
+def _meaning(text: str) -> Any:
     try:
-        return "" if text.casefold() in GAPS else float(text)
+        return "" if text.casefold() in GAPS else exact(np.array([float(text)]), [text]).item()
     except ValueError:
         return text.casefold()

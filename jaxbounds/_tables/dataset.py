@@ -9,18 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbounds._tables import roles
-from jaxbounds._tables.cells import Parser, declared_categories, written
+from jaxbounds._tables.cells import (
+    Parser,
+    declared_categories,
+    narrowest,
+    refuse_packed_cells,
+    written,
+)
 from jaxbounds._tables.columns import MOST_INDICATORS, commonest_spellings
 from jaxbounds._tables.formats import read_sheet
 from jaxbounds._tables.frames import declared_order, stacked, with_gaps
-from jaxbounds._tables.kinds import first_cell, read_column
+from jaxbounds._tables.kinds import read_column
 from jaxbounds._tables.new_rows import Wanted, read_wanted
 from jaxbounds._tables.notation import Notation, text_of
+from jaxbounds._tables.roles import Roles, find_roles, numbers_the_rows, why_dropped
 from jaxbounds._tables.sheet import Column, Hints, InputError, Sheet, blaming, check_size, listed
 
 # More different numbers than this are summed up by their range.
 _MOST_LISTED = 12
+_ROW_NUMBERS = "numbers the rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,7 @@ class Dataset:
         if left_out := int((~is_labelled & ~is_unlabeled).sum()):
             self.sheet.notes.append(f"left out {left_out:,} unlabeled rows of labelled groups")
         X, U = (self.X.loc[rows].reset_index(drop=True) for rows in (is_labelled, is_unlabeled))
-        y = None if self.y is None else self.y.dropna().reset_index(drop=True).infer_objects()
+        y = None if self.y is None else narrowest(self.y.dropna().reset_index(drop=True))
         unlabeled = U if len(U) else None
         return replace(self, X=X, y=y, groups=groups, unlabeled=unlabeled, left_out=left_out)
 
@@ -72,100 +79,90 @@ class Dataset:
 def read_dataset(path: Path, hints: Hints, extra: Path | None = None) -> Dataset:
     """The rows of the file `extra` follow those of `path`, and have no label."""
     sheet, other = read_sheet(path, hints), None
+    # Text holds no tabs, so they leave no doubt.
+    if sheet.separator not in ("", "\t", hints.separator):
+        refuse_packed_cells(sheet)
     further = hints._replace(label=None, header=None, sheet=None, every_record=True)
     if extra is not None:
         with blaming(extra):
             other = read_sheet(extra, further)
         if sheet.is_sparse and other.is_sparse:
             sheet.widen(column.name for column in other.columns)
-    ignored, declared = (roles.chosen(sheet, hints, name) for name in ("ignore", "categorical"))
-    sheet.notes += [f"ignored {column}" for column in sheet.columns if column in ignored]
-    group = sheet.find(hints.group, "--group") if hints.group and hints.group != "0" else None
-    columns = [column for column in sheet.columns if column not in ignored and column is not group]
-    parser = Parser(sheet, columns, hints)
-    label, y, spellings = _read_label(parser, columns, hints, declared)
-    features = [part for c in columns if c is not label for part in c.coordinates()]
-    X, wanted, causes = _read_features(parser, features, label, hints)
+    roles = find_roles(sheet, hints)
+    parser = Parser(sheet, [*roles.features, *filter(None, [roles.label])], hints)
+    y, spellings = _read_label(parser, roles.label, roles) if roles.label else (None, {})
+    X, wanted = _read_features(parser, roles)
     if other is not None:
         with blaming(extra):
             more = read_wanted(other, further, wanted)
         sheet.notes += [f"{extra}: {note}" for note in other.notes]
         X = stacked([X.loc[:, list(more)], more])
         y = None if y is None else with_gaps(y, len(X))
-    kept, table = roles.chosen(sheet, hints, "keep"), {}
-    for column in features:
-        cells, cause = X.get(column.name), causes.get(column)
-        if cause and other is not None and cells is not None and cause != roles.ROW_NUMBERS:
-            cause = roles.why_dropped(column.name, cells, read_column(cells, Notation()))
+    table = {}
+    for column in roles.features:
+        cells, (is_text, notation, cause) = X.get(column.name), wanted[column.name]
+        if cause and other is not None and cells is not None and cause != _ROW_NUMBERS:
+            cause = why_dropped(read_column(cells, Notation()))
+        is_marked = column in roles.declared or column in roles.kept or column.is_nominal
         if cause or cells is None:
             sheet.notes.append(f"dropped {column}, which {cause} (--keep {column.number} keeps it)")
-        elif column in declared or column.is_nominal or column in kept:
-            table[column.name] = _declared(column, cells, wanted[column.name])
+        elif is_marked and is_text:
+            texts = commonest_spellings(cells, notation)
+            table[column.name] = declared_categories(texts, declared_order(column.cells))
         else:
-            table[column.name] = cells
-    _check_and_note(sheet, X := pd.DataFrame(table, copy=False))
-    groups = _read_groups(sheet, group, other, y) if group else None
+            # As a category, this dtype tells `prepare` to keep the column.
+            table[column.name] = (
+                cells.astype("Float64") if is_marked and cells.dtype.kind in "iuf" else cells
+            )
+    _check_and_note(sheet, X := pd.DataFrame(table, copy=False), wanted)
+    groups = _read_groups(sheet, roles.group, other, y) if roles.group else None
     # The raw cells take as much memory as the features.
     sheet.columns = [replace(column, stored=None) for column in sheet.columns]
     return Dataset(X, y, sheet, wanted, spellings, groups)
 
 
-def _read_label(
-    parser: Parser, columns: list[Column], hints: Hints, declared: set[Column]
-) -> tuple[Column | None, pd.Series | None, dict[Any, str]]:
-    sheet = parser.sheet
-    label = roles.named_label(sheet, columns, hints)
-    is_guess = not (label or hints.no_label or sheet.is_unlabeled)
-    if not (label := roles.guessed_label(sheet, columns) if is_guess else label):
-        return None, None, {}
-    if label not in columns:
-        raise InputError(f"{label} cannot be both the label and ignored, or the group.")
-    y = parser.labels(label, label in declared).rename(label.name)
+def _read_label(parser: Parser, label: Column, roles: Roles) -> tuple[pd.Series, dict[Any, str]]:
+    y, cells = parser.labels(label, label in roles.declared).rename(label.name), label.cells
     if y.isna().all():
         raise InputError(f"the label, {label}, is empty in every row. Name another --label.")
-    if is_guess and y.isna().mean() > 1 / 2:
+    if roles.is_guess and y.isna().mean() > 1 / 2:
         raise InputError(f"{label} would be the label, but is mostly empty. Pass --label.")
     spellings = {}
-    if label.cells.dtype.kind == "O" and y.dtype != "category":
+    if cells.dtype.kind == "O" and y.dtype != "category":
         # The commonest spelling of a value comes last, and wins.
-        pairs = Counter(zip(y, map(text_of, label.cells), strict=True)).most_common()
+        pairs = Counter(zip(y, map(text_of, cells), strict=True)).most_common()
         spellings = dict(pair for pair, _ in reversed(pairs))
     counts = y.value_counts().sort_index()
     summary = listed(f"{spellings.get(value, value)} ({n:,})" for value, n in counts.items())
     if y.dtype != "category" and len(counts) > _MOST_LISTED:
         summary = f"numbers from {y.min():g} to {y.max():g}"
-    sheet.notes.insert(0, f"the label is {label}: {summary}")
-    if marks := set(map(text_of, label.cells.loc[y.isna()].dropna())) - {""}:
-        sheet.notes.insert(1, f"rows whose label is {listed(sorted(marks))} are unlabeled")
-    return label, y, spellings
+    parser.sheet.notes.insert(0, f"the label is {label}: {summary}")
+    if marks := set(map(text_of, cells.loc[y.isna()].dropna())) - {""}:
+        parser.sheet.notes.insert(1, f"rows whose label is {listed(sorted(marks))} are unlabeled")
+    return y, spellings
 
 
-def _read_features(
-    parser: Parser, features: list[Column], label: Column | None, hints: Hints
-) -> tuple[pd.DataFrame, dict[Hashable, Wanted], dict[Column, str]]:
-    """All of them, how each is written, and the reasons to drop some."""
-    sheet, table, wanted, causes = parser.sheet, {}, {}, {}
-    kept, declared = (roles.chosen(sheet, hints, name) for name in ("keep", "categorical"))
+def _read_features(parser: Parser, roles: Roles) -> tuple[pd.DataFrame, dict[Hashable, Wanted]]:
+    """All of them, also those to be dropped, and how each is written."""
+    sheet, table, wanted = parser.sheet, {}, {}
     # The columns that a file of further rows may have.
-    layouts = sheet.columns, [column for column in sheet.columns if column is not label]
+    layouts = sheet.columns, [column for column in sheet.columns if column is not roles.label]
     positions = [{column: k for k, column in enumerate(layout)} for layout in layouts]
-    for column in features:
-        reading = parser.read(column)
-        if column not in kept and column not in declared:
-            cause = roles.why_dropped(column.name, column.cells, reading)
-            if cause or roles.numbers_the_rows(sheet, column, reading.values):
-                causes[column] = cause or roles.ROW_NUMBERS
-        if column in declared or column in causes or column.is_nominal:
-            reading = reading._replace(kind="categories")
+    for column in roles.features:
+        reading, cause = parser.read(column), None
+        if column not in roles.kept and column not in roles.declared:
+            is_index = numbers_the_rows(sheet, column, reading.values)
+            cause = _ROW_NUMBERS if is_index else why_dropped(reading)
+        if is_raw := bool(cause) or column in roles.declared or column.is_nominal:
             table[column.name] = written(column, reading.notation)
         else:
             table[column.name] = parser.features(column, reading)
-        if reading.kind == "dates":
+        if reading.kind == "dates" and not is_raw:
             sheet.notes.append(f"{column} holds dates, which count as numbers")
         places = tuple((len(layout), layout[column]) for layout in positions if column in layout)
         notation = reading.notation._replace(places=places)
-        wanted[column.name] = Wanted(reading.kind == "categories", notation, column in causes)
-    return pd.DataFrame(table, copy=False), wanted, causes
+        wanted[column.name] = Wanted(is_raw or reading.kind == "categories", notation, cause)
+    return pd.DataFrame(table, copy=False), wanted
 
 
 def _read_groups(
@@ -182,19 +179,11 @@ def _read_groups(
     return np.r_[groups, notation.words(twin.cells) if twin else [""] * len(other.lines)]
 
 
-def _declared(column: Column, cells: pd.Series, wanted: Wanted) -> pd.Series:
-    """With a dtype under which `prepare` keeps it."""
-    if wanted.is_text:
-        texts = commonest_spellings(cells, wanted.notation)
-        return declared_categories(texts, declared_order(column.cells))
-    return cells.astype("Float64") if cells.dtype.kind in "iuf" else cells
-
-
-def _check_and_note(sheet: Sheet, X: pd.DataFrame) -> None:
+def _check_and_note(sheet: Sheet, X: pd.DataFrame, wanted: dict[Hashable, Wanted]) -> None:
     if not X.shape[1]:
         raise InputError("it has no column for features. Check --separator, --label and --ignore.")
-    texts = (pair for pair in X.items() if pair[1].dtype.kind == "O")
-    levels = {name: len(set(cells)) for name, cells in texts if isinstance(first_cell(cells), str)}
+    texts = ((name, cells) for name, cells in X.items() if wanted[name].is_text)
+    levels = {name: len(set(Notation().words(cells))) for name, cells in texts}
     if many := [name for name, count in levels.items() if count > MOST_INDICATORS]:
         sheet.notes.append(f"at most {MOST_INDICATORS} categories of {listed(many)} are features")
     encoded = sum(min(levels.get(name, 1), MOST_INDICATORS) for name in X)

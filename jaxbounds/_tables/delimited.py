@@ -10,12 +10,10 @@ import chardet
 import clevercsv
 
 from jaxbounds._tables.header import Row, sheet_of_rows
-from jaxbounds._tables.kinds import read_column
-from jaxbounds._tables.notation import Notation, is_number
 from jaxbounds._tables.sheet import Hints, InputError, Sheet
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_SEPARATORS = "\t;|, "
+SEPARATORS = "\t;|, "
 # The first lines show the separator: so many, or fewer if they are long.
 _SAMPLE_LINES, _SAMPLE_BYTES = 100, 2**16
 
@@ -46,35 +44,17 @@ def read_delimited(text: bytes, hints: Hints) -> Sheet:
         separator, text = separator or declared[1].decode(), text[declared.end() :]
     if re.match(rb"\s*(\{\s*\"|\[\s*[\[{]|<[?!a-zA-Z][^,;\t\n]*>)", text):
         raise InputError("it looks like JSON, XML or HTML. Save the table as CSV.")
-    is_guess, separator = not separator, separator or _separator(text)
+    separator = separator or _separator(text)
     sheet = sheet_of_rows(_rows(text, separator), text.count(b"\n"), "line", hints)
     sheet.separator = separator
-    # Names bear a guess out, as do the columns that new rows must match. Text holds no tabs.
-    if is_guess and not (sheet.has_header or hints.every_record or separator == "\t"):
-        _refuse_second_separator(sheet)
     return sheet
-
-
-def _refuse_second_separator(sheet: Sheet) -> None:
-    """Text that holds one in every row is ambiguous, as in 1,5 2,5 read with commas."""
-    for column in sheet.columns:
-        cells = [cell for cell in map(str.strip, column.stored[:_SAMPLE_LINES]) if cell]
-        marks = {mark for mark in _SEPARATORS if cells and all(mark in cell for cell in cells)}
-        # Several words are prose. At the end of a row, two may be a cell and the label.
-        words = (sum(not is_number(part) for part in cell.split()) for cell in cells)
-        if max(words, default=0) > (2 if column is sheet.columns[-1] else 1):
-            marks.discard(" ")
-        if marks - {sheet.separator}:
-            reading = read_column(column.cells.head(_SAMPLE_LINES), Notation())
-            if reading.kind != "dates":
-                cause = ", which could be two cells. Pass --separator."
-                sheet.refuse(column, reading.is_text, cause)
 
 
 def _separator(text: bytes) -> str:
     lines = io.BytesIO(text).readlines(_SAMPLE_BYTES)[:_SAMPLE_LINES]
-    sample = b"\n".join(line.strip() for line in lines).decode()
-    dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
+    # Without the padding of aligned columns, which the reader skips too.
+    sample = re.sub(b" +", b" ", b"\n".join(map(bytes.strip, lines))).decode()
+    dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS)
     if dialect is None:
         raise InputError("its separator is unclear. Pass --separator.")
     # A table of one column has none.

@@ -21,7 +21,7 @@ from jaxbounds._tables.arff import read_arff
 from jaxbounds._tables.delimited import as_utf8, read_delimited
 from jaxbounds._tables.frames import as_array, column_cells, with_gaps
 from jaxbounds._tables.header import Row, sheet_of_rows
-from jaxbounds._tables.notation import seconds, text_of
+from jaxbounds._tables.notation import exact, seconds, text_of
 from jaxbounds._tables.sheet import Column, Hints, InputError, Sheet, check_size, listed
 
 MOST_BYTES = 2**34
@@ -131,23 +131,34 @@ def _read_libsvm(text: bytes) -> Sheet:
     from sklearn.datasets import load_svmlight_file
 
     load: Any = load_svmlight_file
-    lines = {k: x for k, x in enumerate(io.BytesIO(text), 1) if x.partition(b"#")[0].strip()}
+    lines = {k: x.partition(b"#")[0] for k, x in enumerate(io.BytesIO(text), 1)}
+    lines = {k: line for k, line in lines.items() if line.strip()}
     for k, line in lines.items():
-        if re.match(rb"[^:#]*,|\s*\d+:", line):
+        if re.match(rb"[^:]*,|\s*\d+:", line):
             raise InputError(f"it is LIBSVM with several labels or none at line {k}. Keep one.")
+
+    def features(part: bytes) -> Any:
+        X, _ = load(io.BytesIO(part), zero_based=True)
+        check_size(len(lines), X.shape[1] - 1, "features", is_text=True)
+        return X
+
+    def cells(index: int) -> Iterator[bytes]:
+        found = map(re.compile(rb"\s0*%d:(\S+)" % index).search, lines.values())
+        return (pair[1] if pair else b"0" for pair in found)
+
     try:
-        X, _ = load(io.BytesIO(text), zero_based=True)
-    except (ValueError, OverflowError):
-        for k, line in lines.items():
+        # The start of a file that is too large shows that at once.
+        features(b"".join(io.BytesIO(text).readlines(2**20)))
+        X = features(text)
+    except (ValueError, OverflowError) as error:
+        for k, line in {} if isinstance(error, InputError) else lines.items():
             with _damage(f"LIBSVM file, at line {k}"):
-                load(io.BytesIO(line), zero_based=True)
+                features(line)
         raise
-    first = 0 if (X.indices == 0).any() else 1
-    check_size(X.shape[0], X.shape[1] - first, "features", is_text=True)
+    label = _column("label", 0, np.array([line.split(None, 1)[0] for line in lines.values()]))
     # A feature goes by its index, as in the file.
-    labels = [line.split(None, 1)[0].partition(b"#")[0] for line in lines.values()]
-    label, dense = _column("label", 0, np.array(labels)), X.toarray(order="F")
-    columns = [Column(str(k), k, dense[:, k]) for k in range(first, X.shape[1])]
+    dense, indices = X.toarray(order="F"), range(0 if (X.indices == 0).any() else 1, X.shape[1])
+    columns = [Column(str(k), k, exact(dense[:, k], cells(k))) for k in indices]
     return Sheet([label, *columns], np.array(list(lines)), "line", label=label, is_sparse=True)
 
 
@@ -156,16 +167,21 @@ def _read_parquet(file: BinaryIO) -> Sheet:
         import pyarrow as pa
         from pyarrow.parquet import ParquetFile
 
-        # In batches, since decoding a whole column of lists takes several times its memory.
         parquet = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
-        schema, metadata = parquet.schema_arrow, parquet.metadata
-        check_size(metadata.num_rows, metadata.num_columns)
-        table = pa.Table.from_batches(parquet.iter_batches(_BATCH_ROWS), schema)
-        columns = []
-        for number, name in enumerate(schema.names, 1):
-            columns.append(Column(name, number, _arrow_cells(table.column(0))))
-            table = table.remove_column(0)
-        pa.default_memory_pool().release_unused()
+        schema, metadata, columns = parquet.schema_arrow, parquet.metadata, []
+        # Each number of a vector counts.
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        cells = sum(one.column(k).num_values for one in groups for k in range(one.num_columns))
+        check_size(metadata.num_rows, cells // max(metadata.num_rows, 1))
+        # A column at a time, and in batches, since decoding takes several times the cells' memory.
+        for k, field in enumerate(schema):
+            batches = parquet.iter_batches(_BATCH_ROWS, columns=[field.name])
+            place = schema.get_all_field_indices(field.name).index(k)
+            chunks = (batch.column(place) for batch in batches)
+            columns.append(
+                Column(field.name, k + 1, _arrow_cells(pa.chunked_array(chunks, field.type)))
+            )
+            pa.default_memory_pool().release_unused()
     # pandas saves its index last. In front, it is not taken for the label.
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     columns.sort(key=lambda column: column.name not in index)
@@ -173,13 +189,13 @@ def _read_parquet(file: BinaryIO) -> Sheet:
 
 
 def _arrow_cells(column: Any) -> pd.Series:
-    if not (len(column) and hasattr(column.type, "value_field")):
+    inner = getattr(column.type, "value_field", None)
+    if not (len(column) and inner and inner.type not in ("int64", "uint64")):
         return column_cells(column)
     # The lists are views of one NumPy array, whose memory is returned when they go. Arrow's is not.
     flat = np.concatenate([chunk.flatten().to_numpy(False) for chunk in column.chunks])
     lengths = np.concatenate([chunk.value_lengths().fill_null(0) for chunk in column.chunks])
-    lists = np.split(flat, lengths.cumsum(dtype=np.int64)[:-1])
-    return pd.Series([cell if len(cell) else None for cell in lists], dtype=object)
+    return pd.Series(np.split(flat, lengths.cumsum(dtype=np.int64)[:-1]), dtype=object)
 
 
 def _read_numpy(file: BinaryIO, is_one_array: bool) -> Sheet:
@@ -208,7 +224,10 @@ def _read_numpy(file: BinaryIO, is_one_array: bool) -> Sheet:
     check_size(rows := sum(map(len, parts)), p)
     dtype = as_array(np.concatenate([part[:1] for part in parts])).dtype
     table = np.concatenate(parts, out=np.empty((rows, p), dtype, order="F"), casting="unsafe")
-    columns = [_column("", k, cells) for k, cells in enumerate(table.T, 1)]
+    columns = [
+        _column("", k + 1, exact(values, (cell for part in parts for cell in part[:, k])))
+        for k, values in enumerate(table.T)
+    ]
     label = None if y is None else _column("y", p + 1, as_array(y.ravel()))
     if label and rows > n:
         label.stored = with_gaps(label.cells, rows)

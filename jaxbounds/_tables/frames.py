@@ -1,26 +1,23 @@
 """Arrays, lists and any library's data frames, as one kind of table."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Container, Hashable, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxbounds._numerics import checks
-from jaxbounds._tables.notation import GAPS
-
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+from jaxbounds._tables.lazy import nw, pd
+from jaxbounds._tables.notation import GAPS, exact
 
 # A vector as pandas and NumPy write one into a CSV file.
-_WRITTEN_VECTOR = re.compile(r"\s*\[[-+\d.e,\s]*\d[.\s]*\]\s*")
+_WRITTEN_VECTOR = re.compile(r"\s*\[[-+\d.ena,\s]+\]\s*")
 
 
 def is_frame(rows: Any) -> bool:
-    import narwhals as nw
-
     is_eager = nw.dependencies.is_into_dataframe(rows)
     return is_eager or isinstance(nw.from_native(rows, pass_through=True), nw.LazyFrame)
 
@@ -41,43 +38,39 @@ def as_array(cells: Any) -> np.ndarray:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def as_table(name: str, rows: Any, whole: Container[Hashable] = ()) -> "DataFrame":
+def as_table(name: str, rows: Any, whole: Container[Hashable] = ()) -> "pd.DataFrame":
     """`rows` as a pandas frame. The columns of an array are named by their positions.
 
     A column of vectors, `e`, becomes the columns `e[0]`, `e[1]` and so on, unless it is `whole`.
     """
-    import pandas as pd
-
-    if is_frame(rows):
-        table = _from_frame(name, rows)
-    else:
-        cells = checks.dense(name, rows) if hasattr(rows, "toarray") else as_array(rows)
-        if cells.ndim == 1 and (matrix := vectors(pd.Series(cells))) is not None:
-            cells = matrix
-        if cells.ndim != 2:
-            raise ValueError(
-                f"{name} must be a table of shape (rows, columns), got shape {cells.shape}. "
-                "Give every row the same length, and write a single row as [row]."
-            )
-        table = pd.DataFrame(cells, copy=False)
+    table = _from_frame(name, rows) if is_frame(rows) else _from_array(name, rows)
     if 0 in table.shape:
         raise ValueError(f"{name} needs at least one row and one column, got shape {table.shape}.")
     if any(dtype.kind == "c" for dtype in table.dtypes):
         raise TypeError(f"{name} must hold real numbers or text, got complex numbers.")
-    return _spread_out(table, whole)
+    labels = [c for c, dtype in table.dtypes.items() if dtype.kind == "O" and c not in whole]
+    vectors = {label: coordinates(table.loc[:, label]) for label in labels}
+    if not any(vectors.values()):
+        return table
+    columns = {}
+    for label, cells in table.items():
+        parts = {f"{label}[{k}]": part for k, part in enumerate(vectors.get(label, []))}
+        columns |= parts or {label: cells.reset_index(drop=True)}
+    return pd.DataFrame(columns, copy=False)
 
 
-def vectors(cells: "Series") -> np.ndarray | None:
-    """The matrix of a column whose cells are vectors of one length, or gaps."""
+def coordinates(cells: "pd.Series") -> list[np.ndarray]:
+    """The columns that a column of vectors and gaps stands for. Any other has none."""
     if cells.dtype.kind != "O" or cells.dtype == "category":
-        return None
+        return []
     rows = {}
     for k, (cell, is_gap) in enumerate(zip(cells, cells.isna(), strict=True)):
         if is_gap or (isinstance(cell, str) and cell.strip().casefold() in GAPS):
             continue
         if (row := vector(cell)) is None:
-            return None
-        rows[k] = row
+            return []
+        if len(row):
+            rows[k] = row
     lengths = set(map(len, rows.values()))
     if len(lengths) > 1 and not isinstance(cells.iloc[min(rows)], str):
         raise ValueError(
@@ -85,31 +78,32 @@ def vectors(cells: "Series") -> np.ndarray | None:
             "the column out."
         )
     if len(lengths) != 1:
-        return None
-    dtype = np.result_type(np.float32, *{row.dtype for row in rows.values()})
-    matrix = np.full((len(cells), lengths.pop()), np.nan, dtype, order="F")
+        return []
+    is_single = all(np.can_cast(row.dtype, np.float32) for row in rows.values())
+    matrix = np.full((len(cells), *lengths), np.nan, np.float32 if is_single else float, "F")
     for k, row in rows.items():
         matrix[k] = row
-    return matrix
+    return [
+        exact(values, (rows[k][j] if k in rows else None for k in range(len(cells))))
+        for j, values in enumerate(matrix.T)
+    ]
 
 
 def vector(cell: Any) -> np.ndarray | None:
     """A cell's numbers, if it is a list or an array of them, or is written as one."""
-    if isinstance(cell, str) and _WRITTEN_VECTOR.fullmatch(cell):
-        cell = re.findall(r"[^][,\s]+", cell)
-    elif isinstance(cell, list | tuple):
-        if any(isinstance(part, str) for part in cell):
-            return None
-    elif not getattr(cell, "ndim", 0):
+    is_written = isinstance(cell, str) and _WRITTEN_VECTOR.fullmatch(cell)
+    if not (is_written or isinstance(cell, list | tuple) or getattr(cell, "ndim", 0)):
         return None
-    try:
-        row = np.array(cell, float) if isinstance(cell, list | tuple) else as_array(cell)
-    except (TypeError, ValueError):
-        return None
-    return row.ravel() if row.size and row.dtype.kind in "biuf" else None
+    with contextlib.suppress(TypeError, ValueError):
+        parts = as_array(re.findall(r"[^][,\s]+", str(cell)) if is_written else cell).ravel()
+        if parts.dtype.kind in "biuf":
+            return parts
+        if is_written or (parts.dtype == object and str not in map(type, parts)):
+            return exact(parts.astype(float), parts)
+    return None
 
 
-def aligned(name: str, rows: Any, labels: Sequence[Hashable]) -> "DataFrame":
+def aligned(name: str, rows: Any, labels: Sequence[Hashable]) -> "pd.DataFrame":
     """`rows` with the columns of X: matched by name where both have names, else by position."""
     table, labels = as_table(name, rows, whole=set(labels)), list(labels)
     given, positions = list(table.columns), list(range(len(labels)))
@@ -135,34 +129,31 @@ def aligned(name: str, rows: Any, labels: Sequence[Hashable]) -> "DataFrame":
     return _named(table, labels)
 
 
-def stacked(tables: Sequence["DataFrame"]) -> "DataFrame":
+def stacked(tables: Sequence["pd.DataFrame"]) -> "pd.DataFrame":
     """The rows of tables with the same columns. What one of them declares holds for all."""
-    import pandas as pd
-
     # A table without rows still declares its types, but pandas 2 warns of joining it.
     table = pd.concat([part for part in tables if len(part)] or tables[:1], ignore_index=True)
     for k, dtypes in enumerate(zip(*(part.dtypes for part in tables), strict=True)):
         # pandas joins unlike categories as text, and integers with floats as floats.
-        if len(set(dtypes)) == 1 or all(dtype.kind == "f" for dtype in dtypes):
+        if len(set(dtypes)) == 1:
             continue
-        cells = pd.concat([part.iloc[:, k].astype(object) for part in tables], ignore_index=True)
+        cells = (cell for part in tables for cell in part.iloc[:, k])
         if declared := [dtype for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)]:
-            categories = dict.fromkeys([*declared[0].categories, *cells.dropna()])
-            cells = cells.astype(pd.CategoricalDtype(list(categories), declared[0].ordered))
-        table.isetitem(k, cells.array)
+            cells = pd.Series(list(cells), dtype=object)
+            categories = list(dict.fromkeys([*declared[0].categories, *cells.dropna()]))
+            table.isetitem(k, pd.Categorical(cells, categories, declared[0].ordered))
+        elif table.iloc[:, k].dtype == float:
+            table.isetitem(k, exact(table.iloc[:, k].to_numpy(), cells))
     return table
 
 
-def with_gaps(cells: "Series", rows: int) -> "Series":
+def with_gaps(cells: "pd.Series", rows: int) -> "pd.Series":
     """Lengthened to so many rows, without rounding integers to floats."""
     return (cells.astype(object) if cells.dtype.kind in "iu" else cells).reindex(range(rows))
 
 
 def as_labels(y: Any, X: Any = None, name: str = "y") -> np.ndarray:
     """`y` as an array. It is refused where its index says that its rows are not those of `X`."""
-    import narwhals as nw
-    import pandas as pd
-
     ours, theirs = (getattr(part, "index", None) for part in (y, X))
     if isinstance(ours, pd.Index) and isinstance(theirs, pd.Index) and _disagree(ours, theirs):
         raise ValueError(
@@ -179,11 +170,8 @@ def declared_order(cells: Any) -> list[Any] | None:
     return cells.dtype.categories.tolist() if getattr(cells.dtype, "ordered", False) else None
 
 
-def column_cells(column: Any) -> "Series":
+def column_cells(column: Any) -> "pd.Series":
     """Any library's column, with its categories, their order, and every digit of its integers."""
-    import narwhals as nw
-    import pandas as pd
-
     if isinstance(column, pd.Series) and _is_final(column.dtype):
         return column
     if isinstance(column, pd.Series) and isinstance(column.dtype, np.dtype | pd.SparseDtype):
@@ -194,16 +182,28 @@ def column_cells(column: Any) -> "Series":
         if not series.implementation.is_polars() and (arrow := series.to_arrow()).type.ordered:
             order = arrow.dictionary.to_pylist()
         return pd.Series(pd.Categorical(series.to_list(), order, ordered=order is not None))
-    if series.dtype == nw.Struct or (series.dtype.is_integer() and series.null_count()):
+    # Beside a gap, NumPy would get the integers as floats.
+    has_integer_lists = getattr(series.dtype, "inner", None) in (nw.Int64, nw.UInt64)
+    has_gaps = series.dtype.is_integer() and series.null_count()
+    if series.dtype == nw.Struct or has_gaps or has_integer_lists:
         return pd.Series(series.to_list(), dtype=object)
     cells = as_array(series.to_numpy())
     return pd.Series(list(cells) if cells.ndim > 1 else cells, copy=False)
 
 
-def _from_frame(name: str, rows: Any) -> "DataFrame":
-    import narwhals as nw
-    import pandas as pd
+def _from_array(name: str, rows: Any) -> "pd.DataFrame":
+    cells = checks.dense(name, rows) if hasattr(rows, "toarray") else as_array(rows)
+    if cells.ndim == 2:
+        return pd.DataFrame(cells, copy=False)
+    if cells.ndim == 1 and (columns := coordinates(pd.Series(cells))):
+        return pd.DataFrame(dict(enumerate(columns)), copy=False)
+    raise ValueError(
+        f"{name} must be a table of shape (rows, columns), got shape {cells.shape}. "
+        "Give every row the same length, and write a single row as [row]."
+    )
 
+
+def _from_frame(name: str, rows: Any) -> "pd.DataFrame":
     try:
         frame = nw.from_native(rows)
     except nw.exceptions.DuplicateError:
@@ -219,31 +219,13 @@ def _from_frame(name: str, rows: Any) -> "DataFrame":
 
 
 def _is_final(dtype: Any) -> bool:
-    import pandas as pd
-
     if isinstance(dtype, np.dtype):
         return as_array(np.empty(0, dtype)).dtype == dtype
     kept = pd.CategoricalDtype | pd.StringDtype | pd.DatetimeTZDtype | pd.Float64Dtype
     return isinstance(dtype, kept)
 
 
-def _spread_out(table: "DataFrame", whole: Container[Hashable]) -> "DataFrame":
-    import pandas as pd
-
-    labels = [c for c, dtype in table.dtypes.items() if dtype.kind == "O" and c not in whole]
-    matrices = {c: matrix for c in labels if (matrix := vectors(table.loc[:, c])) is not None}
-    if not matrices:
-        return table
-    columns = {}
-    for label, cells in table.items():
-        if label in matrices:
-            columns |= {f"{label}[{k}]": part for k, part in enumerate(matrices[label].T)}
-        else:
-            columns[label] = cells.reset_index(drop=True)
-    return pd.DataFrame(columns, copy=False)
-
-
-def _named(table: "DataFrame", labels: list[Hashable]) -> "DataFrame":
+def _named(table: "pd.DataFrame", labels: list[Hashable]) -> "pd.DataFrame":
     """`set_axis` would copy the cells under pandas 2."""
     table = table.copy(deep=False)
     table.columns = labels

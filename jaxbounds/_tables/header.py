@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxbounds._tables.kinds import SAVED_INDEX
 from jaxbounds._tables.notation import GAPS, NUMBER_GAPS, is_number, word
-from jaxbounds._tables.sheet import Column, Hints, InputError, ModelWords, Sheet, check_size, listed
+from jaxbounds._tables.sheet import Column, Hints, InputError, Sheet, check_size, listed
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y", "outcome")
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -142,7 +142,7 @@ class _Kinds:
     """What the columns hold, judged by a sample, and how well a row goes with that."""
 
     def __init__(self, rows: list[list[str]], hints: Hints):
-        self.missing, self.model = hints.missing, hints.model or ModelWords(set(), set())
+        self.hints = hints
         rows, spelled = rows[: max(_FEWEST_SAMPLED, 2 * _SAMPLE_CELLS // len(rows[0]))], cache(word)
         columns = [list(map(spelled, cells)) for cells in zip(*rows, strict=True)]
         self.counts = list(map(Counter, columns))
@@ -154,7 +154,7 @@ class _Kinds:
         """How many cells look like data, and how many like names."""
         words = list(map(word, cells))
         rare = [counts[text] <= 1 for text, counts in zip(words, self.counts, strict=True)]
-        rare = [r and w not in self.model.categories for w, r in zip(words, rare, strict=True)]
+        rare = [r and w not in self.hints.categories for w, r in zip(words, rare, strict=True)]
         judged = (k for k, text in enumerate(words) if text not in NUMBER_GAPS)
         judged = [k for k in judged if self.numeric[k] or self.repeating[k]]
         data = sum(is_number(words[k]) if self.numeric[k] else not rare[k] for k in judged)
@@ -169,14 +169,14 @@ class _Kinds:
         return data, len(judged) - data
 
     def has_names(self, cells: list[str]) -> bool:
-        return bool(self.model.names) and self.model.names <= set(map(word, cells))
+        return bool(self.hints.names) and self.hints.names <= set(map(word, cells))
 
     def is_record(self, cells: list[str]) -> bool | None:
         """Whether a row below the header holds data and no units. None if it could be either."""
         if self.votes(cells)[1] > len(cells):
             return False
         words = set(map(word, itertools.compress(cells, self.numeric))) - GAPS
-        words -= set(map(word, self.missing))
+        words -= set(map(word, self.hints.missing))
         if not words or any(map(is_number, words)):
             return True
         texts = {word(cell) for cell, n in zip(cells, self.numeric, strict=True) if not n}

@@ -3,11 +3,12 @@
 import datetime
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from jaxbounds._tables.lazy import pd
 from jaxbounds._tables.notation import (
     MARKS,
     TRUTHS,
@@ -20,9 +21,6 @@ from jaxbounds._tables.notation import (
     word,
 )
 
-if TYPE_CHECKING:
-    from pandas import Series
-
 # The share that counts as nearly all. Below 1, so that a typo leaves a column numeric.
 NEARLY_ALL = 0.9
 # Fewer cells can all differ by chance.
@@ -31,43 +29,48 @@ FEWEST_NAMES = 8
 SAVED_INDEX = "Unnamed: 0"
 # Numbers with so few values may be levels, such as 2, 4 and 5more.
 _MOST_LEVELS = 12
-_ID_NAME = re.compile(r"(?i:index|idx|row|row ?names?|no\.?|#|(.*[ _.])?id)|.*[a-z]I[dD]")
+ID_NAME = re.compile(r"(?i:index|idx|row|row ?names?|no\.?|#|(.*[ _.])?id)|.*[a-z]I[dD]")
 
 
 class Reading(NamedTuple):
     """A column's kind and notation, with its cells' `numbers` under that notation."""
 
+    cells: "pd.Series"
     kind: Literal["numbers", "dates", "categories"]
     notation: Notation
     values: np.ndarray
     is_text: np.ndarray
 
+    @property
+    def words(self) -> list[str]:
+        """Those of the cells that are no gaps."""
+        return [text for text in self.notation.words(self.cells) if text]
 
-def read_column(cells: "Series", known: Notation, mark: str = "") -> Reading:
+
+def read_column(cells: "pd.Series", known: Notation, mark: str = "") -> Reading:
     """The cells decide, since other rows could have set the dtype.
 
     `known` is what the user or a model says of the notation. `mark` is the decimal mark where
     neither that nor the cells tell it.
     """
     if cells.dtype == "category":
-        return Reading("categories", known, np.full(len(cells), np.nan), np.ones(len(cells), bool))
+        values = np.full(len(cells), np.nan)
+        return Reading(cells, "categories", known, values, np.isnan(values))
     # Points win a tie, so that the commas among them are named.
     notation = known._replace(decimal=known.decimal or max(_needed_marks(cells), default=mark))
     if not known.dates and isinstance(first_cell(cells), datetime.date):
         notation = notation._replace(dates=("ISO8601",))
     values, is_text = numbers(cells, notation)
-    kind = "dates" if notation.dates else "numbers"
-    if not is_text.any():
-        return Reading(kind, notation, values, is_text)
-    words = [text for text in known.words(cells) if text]
-    formats = _date_formats(known.words(cells.loc[is_text]), words)
-    if formats or notation.dates:
-        notation = notation._replace(dates=formats or notation.dates)
-        return Reading("dates", notation, *numbers(cells, notation))
-    return Reading("categories" if _are_levels(cells, known) else kind, notation, values, is_text)
+    if is_text.any() and (formats := _date_formats(known.words(cells), is_text)):
+        notation = notation._replace(dates=formats)
+        values, is_text = numbers(cells, notation)
+    if notation.dates:
+        return Reading(cells, "dates", notation, values, is_text)
+    are_levels = is_text.any() and _are_levels(cells, known)
+    return Reading(cells, "categories" if are_levels else "numbers", notation, values, is_text)
 
 
-def shown_mark(columns: Iterable["Series"]) -> str:
+def shown_mark(columns: Iterable["pd.Series"]) -> str:
     """The decimal mark of the columns of numbers, or "" if they show none or both."""
     shown: set[str] = set()
     for cells in columns:
@@ -77,49 +80,49 @@ def shown_mark(columns: Iterable["Series"]) -> str:
     return shown.pop() if len(shown) == 1 else ""
 
 
-def why_useless(label: Hashable, cells: "Series", reading: Reading) -> str | None:
+def why_useless(reading: Reading) -> str | None:
     """The reason why a column can say nothing of a new row, if there is one."""
+    cells, is_gap = reading.cells, np.isnan(reading.values)
     if cells.dtype.name in ("category", "Float64"):
         return None
-    if is_saved_index(str(label)):
+    if is_saved_index(str(cells.name)):
         return "is a saved index"
     if reading.kind == "categories":
-        words = [text for text in reading.notation.words(cells) if text]
-        return "holds text that hardly ever repeats" if _are_names(words) else None
-    is_gap = np.isnan(reading.values)
+        return "holds text that hardly ever repeats" if _are_names(reading.words) else None
     if is_gap.all():
         return None if reading.is_text.any() else "is empty"
-    is_id = is_id_name(str(label)) and not (reading.values[~is_gap] % 1).any()
+    is_id = ID_NAME.fullmatch(str(cells.name)) and not (reading.values[~is_gap] % 1).any()
     return "looks like an id" if is_id and _are_names(cells[~is_gap].tolist()) else None
 
 
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(name))
+def why_unread(cell: Any, notation: Notation) -> str | None:
+    """The reason why the notation misses a number or a date. None if the cell holds neither."""
+    text = word(text_of(cell))
+    if not notation.dates:
+        mark = "point" if notation.decimal == "." else "comma"
+        return f"other cells have a decimal {mark}. Correct it" if is_number(text) else None
+    if any(np.isfinite(days([text], [form])) for form in notation.dates):
+        return "no row shows whether the day or the month comes first. Write dates as 2024-01-31"
+    if _suggested_formats(text):
+        return f"other dates have the format {notation.dates[0]}. Write all of them alike"
+    return None
 
 
 def is_saved_index(name: str) -> bool:
     return name.split(".")[0] == SAVED_INDEX or name.startswith("__index_level_")
 
 
-def has_open_order(text: str, notation: Notation) -> bool:
-    """Whether a word that is no date under the notation is one under each of its formats."""
-    return any(np.isfinite(days([text], [form])) for form in notation.dates)
-
-
-def first_cell(cells: "Series") -> object:
+def first_cell(cells: "pd.Series") -> object:
     """The first that is no gap, of a column that can hold more than numbers."""
-    from pandas import isna
-
-    if cells.dtype.kind not in "OM":
-        return None
-    return next((cell for cell in cells.array if isna(cell) is not True and text_of(cell)), None)
+    filled = (cell for cell in cells.array if pd.isna(cell) is not True and text_of(cell))
+    return next(filled, None) if cells.dtype.kind in "OM" else None
 
 
-def _are_names(cells: Sequence[Hashable]) -> bool:
+def _are_names(cells: list[Any]) -> bool:
     return len(cells) >= FEWEST_NAMES and len(set(cells)) > NEARLY_ALL * len(cells)
 
 
-def _are_levels(cells: "Series", known: Notation) -> bool:
+def _are_levels(cells: "pd.Series", known: Notation) -> bool:
     """Whether cells with text among them are categories, and not numbers with typos."""
     values, is_text = numbers(cells, known._replace(decimal=""))
     found, words = values[~np.isnan(values)], known.words(cells)
@@ -130,7 +133,7 @@ def _are_levels(cells: "Series", known: Notation) -> bool:
     return 1 - share < NEARLY_ALL and (len(set(found)) <= _MOST_LEVELS or are_codes)
 
 
-def _needed_marks(cells: "Series") -> set[str]:
+def _needed_marks(cells: "pd.Series") -> set[str]:
     """The decimal marks that some cell needs. 1,234 needs neither, and 1,234,567 the point."""
     if cells.dtype.kind != "O":
         return set()
@@ -143,10 +146,10 @@ def _needed_marks(cells: "Series") -> set[str]:
     return {mark for mark in MARKS if is_needed(mark, MARKS.strip(mark))}
 
 
-def _date_formats(candidates: np.ndarray, words: list[str]) -> tuple[str, ...]:
-    """Of the formats that the first candidates suggest, those that fit most of the words."""
-    formats = dict.fromkeys(form for text in candidates[:3] for form in _suggested_formats(text))
-    fits = {form: np.isfinite(days(words, [form])).mean() for form in formats}
+def _date_formats(words: np.ndarray, is_text: np.ndarray) -> tuple[str, ...]:
+    """Of the formats that the first cells of text suggest, those that fit most of the words."""
+    formats = dict.fromkeys(f for text in words[is_text][:3] for f in _suggested_formats(text))
+    fits = {form: np.isfinite(days(words[words != ""], [form])).mean() for form in formats}
     return tuple(form for form, share in fits.items() if share == max(fits.values()) > 1 / 2)
 
 

@@ -5,22 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxbounds._tables.cells import Parser, written
 from jaxbounds._tables.columns import Categories, Encoding
 from jaxbounds._tables.formats import read_sheet
-from jaxbounds._tables.kinds import is_id_name
+from jaxbounds._tables.kinds import ID_NAME
 from jaxbounds._tables.notation import TRUTHS, Notation, word
-from jaxbounds._tables.sheet import Column, Hints, InputError, ModelWords, Sheet, listed
+from jaxbounds._tables.sheet import Column, Hints, InputError, Sheet, listed
 
 
 class Wanted(NamedTuple):
-    """A column that is asked of a file. It may lack one that gives no feature."""
+    """A column that is asked of a file. It may lack one with a reason to give no feature."""
 
     is_text: bool
     notation: Notation | None
-    is_optional: bool
+    why_useless: str | None
 
 
 def read_rows(
@@ -28,14 +29,15 @@ def read_rows(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The model's columns, with one row for each record, and notes on how they were read."""
     wanted = {
-        e.label: Wanted(isinstance(e, Categories), e.notation, not e.names) for e in encodings
+        e.label: Wanted(isinstance(e, Categories), e.notation, None if e.names else "is unused")
+        for e in encodings
     }
     names = {word(str(e.label)) for e in encodings if e.names and not str(e.label).isdecimal()}
     known = {word(c) for e in encodings if isinstance(e, Categories) for c in e.categories}
-    hints = hints._replace(every_record=True, model=ModelWords(names, known | TRUTHS.keys()))
+    hints = hints._replace(every_record=True, names=names, categories=known | TRUTHS.keys())
     sheet = read_sheet(path, hints)
     # A record would have its id.
-    if sheet.blank_end and not any(is_id_name(column.name) for column in sheet.columns):
+    if sheet.blank_end and not any(ID_NAME.fullmatch(column.name) for column in sheet.columns):
         raise InputError(
             f"{sheet.unit} {sheet.blank_end} could be a record of gaps, or the end of the table. "
             "Write ? in one of its cells, or delete it."
@@ -65,7 +67,7 @@ def _matched(sheet: Sheet, hints: Hints, wanted: dict[Hashable, Wanted]) -> dict
         sheet.widen(names.values())
     named = {c.name.casefold(): c for c in sheet.columns} | {c.name: c for c in sheet.columns}
     found = {label: named.get(name) or named.get(name.casefold()) for label, name in names.items()}
-    needed = [label for label in wanted if not wanted[label].is_optional]
+    needed = [label for label in wanted if not wanted[label].why_useless]
     absent = [label for label in needed if not found[label]]
     if sheet.has_header and not absent:
         return {label: column for label, column in found.items() if column}
@@ -86,15 +88,16 @@ def _matched(sheet: Sheet, hints: Hints, wanted: dict[Hashable, Wanted]) -> dict
 
 
 def _read(parser: Parser, column: Column, wanted: Wanted) -> pd.Series:
+    known = wanted.notation or Notation()
     if wanted.is_text:
-        missing = (*parser.given.missing, *(wanted.notation or Notation()).missing)
+        missing = (*map(word, parser.hints.missing), *known.missing)
         return written(column, Notation(missing, is_verbatim=True))
     if column.is_nominal:
         column = replace(column, stored=column.cells.astype(object))
-    reading = parser.read(column, wanted.notation)
-    if reading.kind == "dates" and wanted.notation and not wanted.notation.dates:
-        reading = reading._replace(
-            notation=wanted.notation, is_text=column.cells.notna().to_numpy()
-        )
-    parser.numbers(column, reading)
-    return parser.features(column, reading)
+    reading = parser.read(column, known)
+    if reading.kind == "dates" and wanted.notation and not known.dates:
+        parser.sheet.refuse(column, ~np.isnan(reading.values), ", but numbers are wanted.")
+    # Text that would pass for categories is refused.
+    return parser.features(
+        column, reading if reading.kind == "dates" else reading._replace(kind="numbers")
+    )

@@ -6,12 +6,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from pandas import Series
+from jaxbounds._tables.lazy import pd
 
 MARKS = ".,"
 SECONDS_A_DAY = 86_400
@@ -21,6 +20,8 @@ NUMBER_GAPS = GAPS | {"none", "missing", "-", "--", "–", "—", ".", "n.a"}
 NUMBER_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 TRUTHS = {"false": 0.0, "true": 1.0}
 
+# Floats hold every whole number below this.
+_EXACT = 2.0**53
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\ufeff]")
 _UNITS = "$€£¥% "
 # Accountants write (12) or 12-.
@@ -44,6 +45,10 @@ class Notation(NamedTuple):
     # The file's width and the column's position in it, with the label and without.
     places: Sequence[tuple[int, int]] = ()
 
+    @property
+    def marks(self) -> str:
+        return self.decimal or MARKS
+
     def spelled(self, cell: str) -> str:
         """The cell's one spelling, which for a gap is empty."""
         text = word(cell)
@@ -51,19 +56,17 @@ class Notation(NamedTuple):
             return ""
         return cell.strip() if self.is_verbatim else text
 
-    def words(self, cells: "Series") -> np.ndarray:
+    def words(self, cells: "pd.Series") -> np.ndarray:
         codes, found = distinct(cells)
         return np.array([self.spelled(text_of(cell)) for cell in found], object)[codes]
 
 
-def numbers(cells: "Series", notation: Notation | None) -> tuple[np.ndarray, np.ndarray]:
+def numbers(cells: "pd.Series", notation: Notation | None) -> tuple[np.ndarray, np.ndarray]:
     """The cells as floats, NaN where they are not, and which of those hold text.
 
     Dates are days since 1970 under a notation with dates, and else seconds.
     """
-    import pandas as pd
-
-    marks = notation.decimal or MARKS if notation else "."
+    marks = notation.marks if notation else "."
     unit = SECONDS_A_DAY if notation and notation.dates else 1
     is_text = np.zeros(len(cells), bool)
     if cells.dtype.kind in "biuf":
@@ -88,29 +91,34 @@ def numbers(cells: "Series", notation: Notation | None) -> tuple[np.ndarray, np.
         is_text = (np.isnan(values) & [text.casefold() not in gaps for text in texts])[codes]
         values = values[codes]
     for text in notation.missing if notation else ():
-        values = np.where(values == float(digits(text, marks)), np.nan, values)
+        gap = exact(np.array([digits(text, marks)], float), [text], marks)
+        values = np.where(exact(values, cells, marks) == gap, np.nan, values)
     return values, is_text
 
 
-def integers(cells: "Series", values: np.ndarray, notation: Notation) -> np.ndarray:
-    """The cells' `values` as objects, whole ones as Python's integers with every digit."""
+def exact(values: np.ndarray, cells: Iterable[Any], marks: str = ".") -> np.ndarray:
+    """The `values` that were made of these cells, without the rounding of large integers.
 
-    def exact(cell: Any, value: float) -> int | float:
+    Whatever makes floats of cells ends with this. If one may have been rounded, the result holds
+    objects, and its whole numbers are Python's. Only then are the cells read.
+    """
+    if values.dtype.kind != "f" or not (np.abs(values) >= _EXACT).any():
+        return values
+
+    def number(cell: Any, value: float) -> int | float:
         if not value.is_integer():
             return value
-        if isinstance(cell, str) and is_number(word(cell)):
-            return int(Decimal(digits(word(cell), notation.decimal or MARKS)))
+        if isinstance(cell, str | bytes) and is_number(text := word(text_of(cell)), marks):
+            cell = Decimal(digits(text, marks))
         return int(cell if isinstance(cell, int | np.integer | Decimal) else value)
 
-    return np.array(list(map(exact, cells.tolist(), values.tolist())), object)
+    return np.array(list(map(number, cells, values.tolist())), object)
 
 
-def distinct(cells: "Series") -> tuple[np.ndarray, list[Any]]:
+def distinct(cells: "pd.Series") -> tuple[np.ndarray, list[Any]]:
     """Each row's place in a list of cells, in which a gap is None."""
-    from pandas.api.types import infer_dtype
-
     # Other objects may have no hash, or be equal and yet differ, as 1 and True do.
-    if cells.dtype == object and infer_dtype(cells) != "string":
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
         return np.arange(len(cells)), cells.where(cells.notna(), None).tolist()
     codes, found = cells.factorize()
     return codes, [*found.tolist(), None]
@@ -149,8 +157,6 @@ def is_number(text: str, marks: str = MARKS) -> bool:
 
 def days(words: Iterable[str], formats: Sequence[str]) -> np.ndarray:
     """Since 1970. NaN where no format fits, or where two disagree."""
-    import pandas as pd
-
     cells, start = pd.Series([text.upper() for text in words]), pd.Timestamp(0, unit="s", tz="UTC")
     dates = (pd.to_datetime(cells, format=f, errors="coerce", utc=True) for f in formats)
     found = np.array([(date - start).dt.total_seconds() for date in dates]) / SECONDS_A_DAY
@@ -160,8 +166,6 @@ def days(words: Iterable[str], formats: Sequence[str]) -> np.ndarray:
 
 def seconds(cell: Any) -> Any:
     """A date since 1970, a time since midnight or a duration, in seconds. Other cells stay."""
-    import pandas as pd
-
     if isinstance(cell, datetime.time):
         return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
     if isinstance(cell, datetime.date):

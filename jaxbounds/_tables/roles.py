@@ -1,9 +1,10 @@
 """Which column of a file is the label, and which of the others could be features."""
 
 import re
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxbounds._tables.frames import vector
 from jaxbounds._tables.header import LABEL_NAMES
@@ -18,24 +19,48 @@ from jaxbounds._tables.kinds import (
 from jaxbounds._tables.notation import Notation
 from jaxbounds._tables.sheet import Column, Hints, InputError, Sheet, listed
 
-ROW_NUMBERS = "numbers the rows"
 _FEWEST_ROW_NUMBERS = 5
 _LEAST_SERIAL_NUMBER = 10_000
+# Another sample may well lack a value that has fewer cells.
+_FEWEST_SURE_CELLS = 3
 
 
-def chosen(sheet: Sheet, hints: Hints, option: str) -> set[Column]:
-    """Each use of an option has one name, or several between commas."""
-    whole = {column.name for column in sheet.columns}
-    uses = ([use] if use in whole else use.split(",") for use in getattr(hints, option))
-    return {sheet.find(name, f"--{option}") for names in uses for name in names}
+class Roles(NamedTuple):
+    """`kept` and `declared` are the columns of --keep and --categorical."""
+
+    label: Column | None
+    is_guess: bool
+    group: Column | None
+    features: list[Column]
+    kept: set[Column]
+    declared: set[Column]
 
 
-def named_label(sheet: Sheet, columns: list[Column], hints: Hints) -> Column | None:
-    """The one that the option, the format or the header names."""
-    if hints.label is not None:
-        return sheet.find(hints.label, "--label")
-    if hints.no_label or sheet.is_unlabeled or sheet.label:
-        return sheet.label
+def find_roles(sheet: Sheet, hints: Hints) -> Roles:
+    def chosen(option: str) -> set[Column]:
+        """Each use of an option has one name, or several between commas."""
+        whole = {column.name for column in sheet.columns}
+        uses = ([use] if use in whole else use.split(",") for use in getattr(hints, option))
+        return {sheet.find(name, f"--{option}") for names in uses for name in names}
+
+    ignored, kept, declared = map(chosen, ("ignore", "keep", "categorical"))
+    sheet.notes += [f"ignored {column}" for column in sheet.columns if column in ignored]
+    group = sheet.find(hints.group, "--group") if hints.group and hints.group != "0" else None
+    columns = [column for column in sheet.columns if column not in ignored and column is not group]
+    label, is_guess = (
+        sheet.label if hints.label is None else sheet.find(hints.label, "--label"),
+        False,
+    )
+    if not (label or hints.no_label or sheet.is_unlabeled):
+        named = _named_label(columns)
+        label, is_guess = named or _guessed_label(sheet, columns), not named
+    if label and label not in columns:
+        raise InputError(f"{label} cannot be both the label and ignored, or the group.")
+    parts = ([c] if c in declared else c.coordinates() for c in columns if c is not label)
+    return Roles(label, is_guess, group, [c for some in parts for c in some], kept, declared)
+
+
+def _named_label(columns: list[Column]) -> Column | None:
     names = {column: column.name.casefold() for column in columns}
     # Beside an x, a y is a coordinate.
     wanted = set(LABEL_NAMES) - ({"y"} if "x" in names.values() else set())
@@ -45,28 +70,33 @@ def named_label(sheet: Sheet, columns: list[Column], hints: Hints) -> Column | N
     return called[-1] if called else None
 
 
-def guessed_label(sheet: Sheet, columns: list[Column]) -> Column | None:
+def _guessed_label(sheet: Sheet, columns: list[Column]) -> Column | None:
     """The last column, or in a table of letters the first if it alone has two values."""
-    last_first = (column for column in columns[::-1] if vector(first_cell(column.cells)) is None)
-    if (last := next(last_first, None)) is None:
-        return None
+    last = next((c for c in reversed(columns) if vector(first_cell(c.cells)) is None), None)
     has_digits = (not c.is_text or re.search(r"\d", "".join(c.stored)) for c in columns)
-    if sheet.has_header or any(has_digits):
+    if last is None or sheet.has_header or any(has_digits):
         return last
-    values = [set(Notation().words(column.cells)) - {""} for column in (columns[0], last)]
-    return columns[0] if len(values[0]) == 2 < len(values[1]) else last
+    counts = [Counter(filter(None, Notation().words(c.cells))) for c in (columns[0], last)]
+
+    def guess(fewest: int) -> Column:
+        at_start, at_end = (sum(n >= fewest for n in one.values()) for one in counts)
+        return columns[0] if at_start == 2 < at_end else last
+
+    # A few rows, which a bound may count, must not choose the label.
+    if guess(1) is not guess(_FEWEST_SURE_CELLS):
+        raise InputError("the first or the last column could be the label. Pass --label.")
+    return guess(1)
 
 
-def why_dropped(name: str, cells: pd.Series, reading: Reading) -> str | None:
+def why_dropped(reading: Reading) -> str | None:
     """The reason for which `prepare` would drop a column, whichever rows it learns from.
 
     Any other column stays, so that the rows that a bound counts do not choose the features.
     """
-    if cause := why_useless(name, cells, reading):
-        words = set(reading.notation.words(cells)) - {""}
-        if is_saved_index(name) or cause == "is empty" or len(words) == len(cells):
-            return cause
-    return None
+    cause = why_useless(reading)
+    if not cause or cause == "is empty" or is_saved_index(str(reading.cells.name)):
+        return cause
+    return cause if len(set(reading.words)) == len(reading.cells) else None
 
 
 def numbers_the_rows(sheet: Sheet, column: Column, values: np.ndarray) -> bool:

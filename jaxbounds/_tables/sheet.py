@@ -1,7 +1,7 @@
 """What every reader returns, what it is told, and the limits that all of them keep."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxbounds._numerics.checks import MOST_CELLS
-from jaxbounds._tables.frames import vectors
+from jaxbounds._tables.frames import coordinates
+from jaxbounds._tables.notation import Notation
 
 # Text takes many times the memory and the time of numbers.
 MOST_TEXT_CELLS = 100_000_000
@@ -18,13 +19,6 @@ MOST_FEATURES = 10_000
 
 class InputError(ValueError):
     """A mistake in a file or an option. Its text is all that the user sees."""
-
-
-class ModelWords(NamedTuple):
-    """They tell a header from rows, however few those are."""
-
-    names: set[str]
-    categories: set[str]
 
 
 class Hints(NamedTuple):
@@ -44,17 +38,19 @@ class Hints(NamedTuple):
     sheet: str | None = None
     # Rows are known by their position, so one of gaps counts, and a doubtful one is refused.
     every_record: bool = False
-    model: ModelWords | None = None
+    # A model's names and categories tell a header from rows, however few those are.
+    names: Set[str] = frozenset()
+    categories: Set[str] = frozenset()
 
 
 @dataclass(eq=False)
 class Column:
-    """A file's column, with its place counted from 1, and the date formats that it declares."""
+    """A file's column, with its place counted from 1, and the notation that its format declares."""
 
     name: str
     number: int
     stored: Any
-    dates: Sequence[str] = ()
+    notation: Notation = field(default_factory=Notation)
 
     @property
     def is_text(self) -> bool:
@@ -72,11 +68,9 @@ class Column:
 
     def coordinates(self) -> list["Column"]:
         """One column for each coordinate of a column of vectors. Any other stays whole."""
-        if self.is_text and not np.strings.startswith(self.stored, "[").any():
-            return [self]
-        if (matrix := vectors(self.cells)) is None:
-            return [self]
-        return [Column(f"{self.name}[{k}]", self.number, part) for k, part in enumerate(matrix.T)]
+        may_be = not self.is_text or np.strings.startswith(self.stored, "[").any()
+        parts = enumerate(coordinates(self.cells) if may_be else [])
+        return [Column(f"{self.name}[{k}]", self.number, part) for k, part in parts] or [self]
 
     def __str__(self) -> str:
         if self.number == 0:

@@ -228,3 +228,15 @@ def test_indexes_that_disagree_are_refused():
 def test_a_bad_frame_is_named(table, error, message):
     with pytest.raises(error, match=message):
         jb.prepare(KEY, table)
+
+
+@pytest.mark.parametrize(
+    ("cells", "other", "cause"),
+    [
+        (["1.5", "2.25"], "3,5", "other cells have a decimal point"),
+        (["13.01.2024", "14.02.2024"], "2024-03-15", "other dates have the format %d.%m.%Y"),
+    ],
+)
+def test_a_value_in_another_notation_is_no_gap(cells, other, cause):
+    with pytest.raises(ValueError, match=f"'a' holds '{other}', but {cause}"):
+        learn_encoding("a", pd.Series(cells)).encode(pd.Series([other]))
