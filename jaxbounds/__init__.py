@@ -26,12 +26,6 @@ from jaxbounds._classes.shapes import (
     norm_constraint,
     quadratic,
 )
-from jaxbounds._complexity.calculus import (
-    Interval,
-    gaussian_from_rademacher,
-    rademacher_from_gaussian,
-    transformed_complexity,
-)
 from jaxbounds._complexity.comparison import paper_lower_bound, paper_variance_bound
 from jaxbounds._complexity.covering.best import log_covering_number
 from jaxbounds._complexity.covering.chaining import chaining_bound
@@ -39,13 +33,7 @@ from jaxbounds._complexity.covering.counting import log_constrained_lattice_cove
 from jaxbounds._complexity.covering.lattice import log_lattice_covering
 from jaxbounds._complexity.covering.volume import log_cap_covering
 from jaxbounds._complexity.estimate import Estimate
-from jaxbounds._complexity.expected import expected_complexity_bound, expected_complexity_interval
-from jaxbounds._complexity.finite import (
-    finite_class_bound,
-    finite_class_complexity,
-    finite_class_lemma,
-    l1_ball_bound,
-)
+from jaxbounds._complexity.finite import finite_class_bound, finite_class_complexity, l1_ball_bound
 from jaxbounds._complexity.kernels import kernel_trace_bound
 from jaxbounds._complexity.lower import lower_bound
 from jaxbounds._complexity.monte_carlo import gaussian_complexity, rademacher_complexity
@@ -63,6 +51,14 @@ from jaxbounds._linear.minimize import CertifiedModel, minimize_bound
 from jaxbounds._linear.pac_bayes import margin_pac_bayes, pac_bayes
 from jaxbounds._linear.penalty import complexity_penalty
 from jaxbounds._linear.ridge import Ridge, ridge
+from jaxbounds._risk.calculus import (
+    expected_complexity_bound,
+    expected_complexity_interval,
+    finite_class_lemma,
+    gaussian_from_rademacher,
+    rademacher_from_gaussian,
+    transformed_complexity,
+)
 from jaxbounds._risk.certificate import Certificate
 from jaxbounds._risk.classical import (
     hard_margin_bound,
@@ -70,11 +66,16 @@ from jaxbounds._risk.classical import (
     soft_margin_bound,
     vc_bound,
 )
-from jaxbounds._risk.holdout import holdout_bound, holdout_certificate, holdout_loss_bound
-from jaxbounds._risk.kl import kl_inverse
+from jaxbounds._risk.holdout import (
+    holdout_bound,
+    holdout_certificate,
+    holdout_loss_bound,
+    kl_inverse,
+)
 from jaxbounds._risk.losses import absolute_loss, ramp_loss, squared_loss
 from jaxbounds._risk.planning import labels_needed
 from jaxbounds._risk.rademacher import risk_bound
+from jaxbounds._risk.scalar import Interval
 from jaxbounds._risk.sharing import best_of
 from jaxbounds._solvers.result import Support
 from jaxbounds._solvers.support import support

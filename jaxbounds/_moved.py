@@ -4,6 +4,7 @@ import importlib
 import sys
 
 _MOVED = {
+    "_complexity.calculus": "_risk.scalar",
     "_study.columns": "_tables.columns",
     "_training": "_linear",
     "_training.descent": "_linear.descent",

@@ -15,6 +15,9 @@ from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.trees import STATIC
 
+# Rows of an equality that differ by less than this factor keep their proportions.
+_UNEVEN = 16
+
 
 @register_kind
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,10 +84,14 @@ class Norm(Constraint):
     def evened(self) -> Self:
         if self.matrix is None or self.q == math.inf:
             return self
-        sizes = safe.usable_unit(lax.stop_gradient(jnp.abs(self.matrix).max(1, keepdims=True)))
-        return dataclasses.replace(
-            self, matrix=self.matrix / jnp.where(self.constant == 0, sizes, 1)
-        )
+        sizes = lax.stop_gradient(jnp.abs(self.matrix).max(1, keepdims=True))
+        is_equality, largest = self.constant == 0, sizes.max()
+        is_uneven = is_equality & ((sizes > 0) & (_UNEVEN * sizes < largest)).any()
+        unit = jnp.where(is_equality, safe.usable_unit(largest), 1)
+        matrix = self.matrix / jnp.where(is_uneven, safe.usable_unit(sizes), unit)
+        # Rows in units of their own open at another rate. This is 0, with a slope of NaN there.
+        unknown = 0 if self.squared else 0 * jnp.sqrt(jnp.where(is_uneven, self.constant, 1))
+        return dataclasses.replace(self, matrix=matrix, constant=self.constant / unit + unknown)
 
     def count_weights(self, p: int) -> int:
         return self._count_rows(p) if self.q == math.inf else 1

@@ -148,6 +148,12 @@ def require_meaning(F: LinearClass, beta: Array) -> None:
         )
 
 
+def left_out(F: LinearClass, sampled: bool = False) -> tuple[str, ...]:
+    """The terms that a bound could not use. Only a `sampled` one sees half-spaces and cones."""
+    names = [term.name for term in F.terms if not (sampled or term.has_weight)]
+    return (*names, *(f"{term.name} where c ≤ 0" for term in F.terms if not term.is_convex))
+
+
 def unnamed(tree: Tree) -> Tree:
     """The tree with its terms' names blanked, so that classes of one shape share a compilation."""
 

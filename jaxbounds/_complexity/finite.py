@@ -19,28 +19,10 @@ from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.precision import nonzero_product, result_type
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._verified.outward import round_down, round_up
-from jaxbounds._verified.predictions import prediction_error, underflow
+from jaxbounds._verified.predictions import predictions, underflow
 
 # How many signed sums are held at once. Changing it changes the draws.
 _ROUND_SUMS = 2**24
-
-
-def finite_class_lemma(*, size: Numbers, n: Numbers, value_bound: Numbers) -> Array:
-    """R̂ ≤ B·sqrt(2·ln K/n) on any n examples, for K functions with values in [−B, B].
-
-    K is `size` and B is `value_bound`. `finite_class_bound` is tighter once the values are known.
-
-    Examples:
-        >>> print(f"{jb.finite_class_lemma(size=100, n=1000, value_bound=1.0):.3f}")
-        0.096
-    """
-    size, n = checks.whole("size", size, checks.SIZE), checks.whole("n", n, checks.SIZE)
-    return _lemma(size, n, checks.constant("value_bound", value_bound, NOT_NEGATIVE))
-
-
-@formula
-def _lemma(dtype: np.dtype, size: Array, n: Array, value_bound: Array) -> Array:
-    return round_up(nonzero_product(value_bound, safe.sqrt(2 * jnp.log(size) / n)), dtype, 32)
 
 
 def finite_class_bound(values: Numbers, *, mask: Numbers | None = None) -> Array:
@@ -152,7 +134,7 @@ def _sample(
     maxima = lax.map(one_round, jax.random.split(key, rounds)).ravel()[:draws]
     fixed = lax.stop_gradient(centred)
     largest = jnp.abs(fixed).max(1)
-    error = jnp.where(largest.any(), prediction_error(largest, jnp.ones(len(largest))), 0)
+    error = jnp.where(largest.any(), predictions(largest[None], jnp.ones(len(fixed))).error[0], 0)
     # By their bits, since a difference that underflows is read as 0.
     bits = lax.stop_gradient(safe.counted_rows(values, mask)[0]).view(np.int64)
     error += underflow((bits != bits[:, :1]).any().astype(float))

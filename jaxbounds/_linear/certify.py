@@ -1,34 +1,40 @@
 """From a linear model and its class to a guaranteed risk."""
 
+import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxbounds._classes.ellipsoids import outer_ellipsoids
-from jaxbounds._classes.linear_class import LinearClass, is_valid, require_meaning, unnamed
+from jaxbounds._classes.linear_class import (
+    LinearClass,
+    checked_class,
+    is_valid,
+    left_out,
+    require_meaning,
+    unnamed,
+)
+from jaxbounds._classes.term import Constraint
 from jaxbounds._complexity.covering.image import operator_norm
 from jaxbounds._complexity.monte_carlo import mean_of_draws, sampling_size
-from jaxbounds._complexity.trace import checked_with_gamma, on_simplex
+from jaxbounds._complexity.trace import checked_gamma, on_simplex
 from jaxbounds._linear import membership, tuning
-from jaxbounds._linear.covariance import left_out
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import entries
-from jaxbounds._numerics.pairing import require_paired
-from jaxbounds._numerics.precision import dot, result_type
+from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs, labels
-from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, Parts
-from jaxbounds._risk.inputs import Split
+from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rounded
 from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss
 from jaxbounds._risk.rademacher import FIXED_CLASS, FIXED_KEY, rademacher_parts
 from jaxbounds._solvers.trace import TOLERANCES, enclosure
-from jaxbounds._verified.predictions import largest_prediction_error
+from jaxbounds._verified.predictions import predictions
 
 _STAIRCASE = (
     "certify rounds tuned constants and the margin up to a grid, so it has no slope in them. "
@@ -89,38 +95,26 @@ def certify(
                    the rows are independent draws from the distribution of future data
                    the class and the loss, with their constants, were chosen without these rows
     """
-    require_paired(X=X, y=y, mask=mask)
-    X, F, weights, mask = checked_with_gamma(X, F, gamma, mask)
-    beta, loss = inputs.coefficients("beta", beta, X.shape[1], (1, 2)), checked_loss(loss)
-    require_meaning(F, beta)
-    checked_y = _labels(beta, loss).checked(y, len(X), mask)
-    if key is not None:
+    beta, loss = checks.finite("beta", beta, (1, 2)), checked_loss(loss)
+    sample = _labels(beta, loss).sample(X, y, mask)
+    p, sampled = sample.X.shape[1], key is not None
+    require_meaning(checked_class(F, p), inputs.coefficients("beta", beta, p, (1, 2)))
+    gamma = None if gamma is None else checked_gamma(gamma, F, p)
+    if sampled:
         key = checks.random_key(key)
         if beta.ndim == 2:
             raise ValueError(f"key needs a vector beta, got shape {beta.shape}. Leave key out.")
     delta, draws = inputs.failure_probability(delta), checks.static_count("draws", draws)
-    dtype = result_type(X, checked_y, beta, F, loss, delta, weights)
-    G, sampled = unnamed(F), key is not None
-    if tuned and not smooth:
-        G, loss = _as_steps(G, loss, sampled)
+    dtype = result_type(sample, beta, F, loss, delta, gamma)
     options = _Options(dtype, bool(tuned), bool(smooth), membership.equalities(F), draws)
-    problem = _Problem(X, inputs.split("y", y), beta, G, loss, delta, weights, mask, key)
-    parts, delta, ceiling = _certify(options, problem)
-    membership.require_inside(F, beta, parts.risk, may_tune=True)
-
-    method = "Rademacher, " + ("trace bound" if key is None else "Monte Carlo")
-    method += (", tuning paid for" + (" smoothly" if smooth else "")) if tuned else ""
-    assumptions = (FRESH_FEATURES, RANDOM_ROWS, *(_TUNED_CLASS if tuned else [FIXED_CLASS]))
-    return Certificate(
-        *parts,
-        delta=delta,
-        method=method,
-        randomized=False,
-        assumptions=assumptions + (() if key is None else (FIXED_KEY,)),
-        quantity=loss.quantity,
-        unused=left_out(F, sampled),
-        ceiling=ceiling,
-    )
+    G = unnamed(F)
+    if tuned and not smooth:
+        G = LinearClass(tuple(_as_step(t) if sampled or t.has_weight else t for t in G.terms))
+        loss = refusing_derivative(loss, _STAIRCASE) if isinstance(loss, Ramp) else loss
+    numbers = inputs.split("y", y), beta, G, loss, delta, gamma
+    certificate = _certify(options, key, sample.X, sample.mask, numbers)
+    membership.require_inside(F, beta, certificate.risk, may_tune=True)
+    return dataclasses.replace(certificate, unused=left_out(F, sampled))
 
 
 def _labels(beta: Array, loss: Loss) -> labels.Labels:
@@ -134,16 +128,8 @@ def _labels(beta: Array, loss: Loss) -> labels.Labels:
     return labels.indices(beta.shape[1])
 
 
-def _as_steps(F: LinearClass, loss: Loss, sampled: bool) -> tuple[LinearClass, Loss]:
-    """The same, but a derivative in what goes to the grid raises."""
-    terms = [
-        term.with_constant(refusing_derivative(term.constant, _STAIRCASE))
-        if sampled or term.has_weight
-        else term
-        for term in F.terms
-    ]
-    loss = refusing_derivative(loss, _STAIRCASE) if isinstance(loss, Ramp) else loss
-    return LinearClass(tuple(terms)), loss
+def _as_step(term: Constraint) -> Constraint:
+    return term.with_constant(refusing_derivative(term.constant, _STAIRCASE))
 
 
 class _Options(NamedTuple):
@@ -154,39 +140,30 @@ class _Options(NamedTuple):
     draws: int
 
 
-class _Problem(NamedTuple):
-    X: Array
-    y: Split
-    beta: Array
-    F: LinearClass
-    loss: Loss
-    delta: Array
-    gamma: Array | None
-    mask: Array | None
-    key: Array | None
-
-
-def _work(options: _Options, problem: _Problem) -> int:
-    if problem.key is None:
-        return entries(problem)
-    return sampling_size(problem.key, problem.X, problem.F, options.draws, problem.mask)
+def _work(options: _Options, key: Array | None, X: Array, mask: Any, numbers: tuple) -> int:
+    _, _, F, *_ = numbers
+    return entries(X, numbers) if key is None else sampling_size(key, X, F, options.draws, mask)
 
 
 @functools.partial(wide, static_argnums=0, size=_work)
-def _certify(options: _Options, problem: _Problem) -> tuple[Parts, Array, Array]:
+def _certify(
+    options: _Options, key: Array | None, X: Array, mask: Array | None, numbers: tuple
+) -> Certificate:
     # X stays in its own type, since a copy in float64 would cost more than the bound.
-    X, dtype, sampled = problem.X, options.dtype, problem.key is not None
-    _, y, beta, F, loss, delta, gamma, mask, key = widened(problem._replace(X=None))
-    y, n = y.high + y.low, jnp.float64(len(X) if mask is None else mask.sum())
+    (y, y_rest), beta, F, loss, delta, gamma = widened(numbers)
+    dtype, sampled = options.dtype, key is not None
+    rows, y, n = labels.Sample(X, y + y_rest, mask).counted()
     valid = _labels(beta, loss).are_valid(y, mask) & is_valid_loss(loss) & is_valid(F) & (n > 0)
     valid &= safe.all_finite(beta, gamma) & membership.holds(F, beta, dtype, options.zeros).all()
 
-    factor, log_inv_delta = 1.0, -jnp.log(delta)
+    method = "Rademacher, " + ("Monte Carlo" if sampled else "trace bound")
+    factor, log_inv_delta, assumptions = 1.0, -jnp.log(delta), (FIXED_CLASS,)
     if options.tuned:
         used = tuple(sampled or term.has_weight for term in F.terms)
         unit = loss.margin if isinstance(loss, Ramp) else jnp.ones(())
         F, factor, cost = tuning.on_grid(F, used, unit, options.smooth)
-        log_inv_delta += cost
+        log_inv_delta, assumptions = log_inv_delta + cost, _TUNED_CLASS
+        method += ", tuning paid for" + (" smoothly" if options.smooth else "")
     F = membership.slackened(F, len(beta), dtype, options.zeros, sampled)
     # Widening by a factor keeps F itself free of β, so that a batch of models shares its work.
     widening = membership.least_widening(F, beta)
@@ -200,27 +177,24 @@ def _certify(options: _Options, problem: _Problem) -> tuple[Parts, Array, Array]
         # √2 for the lead over the others, √2 for vector contraction, √J for the columns.
         factor *= 2 * math.sqrt(beta.shape[1])
 
-    rows, E = safe.counted_rows(X, mask)[0], outer_ellipsoids(F, len(beta))
+    E = outer_ellipsoids(F, len(beta))
     gamma = None if gamma is None else on_simplex(gamma, E.count)
     complexity, error = enclosure(rows, E, gamma, TOLERANCES[dtype]).root / n, None
     if key is not None:
         error = _times(factor / math.sqrt(options.draws), _spread(rows, n, F, complexity))
         mean = mean_of_draws(dtype, key, X, F, options.draws, mask)
         complexity = jnp.where(membership.meets_planes(F, beta / widening), mean, jnp.inf)
+        assumptions += (FIXED_KEY,)
 
-    empirical = _total_loss(rows, safe.counted_rows(y, mask)[0], beta, loss, mask) / n
+    scores, moved = predictions(rows, beta)
+    empirical = jnp.sum(loss.of_rows(scores, y), where=mask) / n
     parts = rademacher_parts(empirical, _times(factor, complexity), error, n, loss, log_inv_delta)
-    moved = lax.stop_gradient(loss.lipschitz) * largest_prediction_error(rows, beta)
+    risk = parts.risk + outside + lax.stop_gradient(loss.lipschitz) * moved.sum() / n
+    parts = parts._replace(risk=risk, complexity=parts.complexity + outside)
+    assumptions = (FRESH_FEATURES, RANDOM_ROWS, *assumptions)
+    exact = Certificate(*parts, delta, method, False, assumptions, loss.quantity, (), loss.ceiling)
     roundings = len(X) + E.count + (tuning.GRID_ROUNDINGS if options.tuned else 0) + 128
-    parts = parts._replace(risk=parts.risk + outside + moved, complexity=parts.complexity + outside)
-    return parts.rounded(dtype, valid, roundings), delta.astype(dtype), loss.ceiling.astype(dtype)
-
-
-def _total_loss(rows: Array, y: Array, beta: Array, loss: Loss, mask: Array | None) -> Array:
-    rows = rows.astype(np.float64)
-    # Written as a sum, a product with a vector is fused with the conversion.
-    scores = (rows * beta).sum(1) if beta.ndim == 1 else dot(rows, beta)
-    return jnp.sum(loss.of_rows(scores, y), where=mask)
+    return rounded(exact, dtype, valid, roundings)
 
 
 def _spread(rows: Array, n: Array, F: LinearClass, trace: Array) -> Array:

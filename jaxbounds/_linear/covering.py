@@ -1,7 +1,7 @@
 """The margin bound from covering a ball that half-spaces cut."""
 
 import dataclasses
-from typing import cast
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,14 +15,12 @@ from jaxbounds._linear.membership import TOLERANCE
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers, Range
 from jaxbounds._numerics.formula import formula
-from jaxbounds._numerics.pairing import require_paired
-from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._risk import inputs
-from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, Parts
+from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rounded
 from jaxbounds._risk.inverses import upper_mean
 from jaxbounds._risk.labels import SIGNS
-from jaxbounds._verified.predictions import prediction_error
+from jaxbounds._verified.predictions import predictions
 
 # With a shorter normal or radius, the test of β against a half-space may underflow.
 _LEAST_LENGTH = 1e-100
@@ -71,29 +69,24 @@ def covering_bound(
         >>> print(f"{certificate.risk:.3f}")
         0.026
     """
-    require_paired(X=X, y=y, mask=mask)
-    X, mask = checks.sample(X, mask)
-    y, beta = SIGNS.checked(y, len(X), mask), inputs.coefficients("beta", beta, X.shape[1])
+    X, y, mask = SIGNS.sample(X, y, mask)
+    beta = inputs.coefficients("beta", beta, X.shape[1])
     if not any(term.is_round_ball for term in checked_class(F, X.shape[1]).terms):
         raise ValueError("F needs an ℓ2 ball to cover, got none. Add `& jb.ball(radius)`.")
     margin = checks.constant("margin", margin, POSITIVE)
     row_norm = checks.constant("row_norm", row_norm, POSITIVE)
     if not checks.is_traced((X, row_norm, mask)):
-        _require_short_rows(X, float(row_norm), mask)
+        norms: Any = np.linalg.norm(np.asarray(X, float), axis=1)
+        limit, words = float(row_norm) * (1 + TOLERANCE), f"at most row_norm = {row_norm:g}"
+        short = Range(lambda x: (x <= limit) | (mask is not None and ~np.asarray(mask)), words)
+        advice = "Scale each row to that norm, future ones too."
+        checks.within("The norms of X's rows", norms, short, advice)
     delta = inputs.failure_probability(delta)
     numbers = *refusing_derivative((X, y, beta), _COUNTS_ROWS), unnamed(F), margin, row_norm, delta
     certificate = _covering_bound(numbers, mask, zeros=membership.equalities(F))
     membership.require_inside(F, beta, certificate.risk, may_tune=False)
     unused = tuple(term.name for term in F.terms if not (term.is_round_ball or term.is_linear))
     return dataclasses.replace(certificate, unused=unused)
-
-
-def _require_short_rows(X: Array, row_norm: float, mask: Array | None) -> None:
-    rows = np.asarray(X, float) if mask is None else np.where(np.asarray(mask)[:, None], X, 0)
-    short = Range(lambda x: x <= row_norm * (1 + TOLERANCE), f"at most row_norm = {row_norm:g}")
-    advice = "Scale each row to that norm, future ones too."
-    norms = cast(Array, np.linalg.norm(rows, axis=1))
-    checks.within("The norms of X's rows", norms, short, advice)
 
 
 @formula
@@ -117,13 +110,14 @@ def _covering_bound(
     log_share = log_cap_fraction(p, (nearest + spacing) / (radius + spacing))
     log_cover = log_share + p * jnp.log1p(radius / spacing)
 
-    is_clear = y * dot(X, beta) - prediction_error(X, beta) > margin
+    scores, error = predictions(X, beta)
+    is_clear = y * scores - error > margin
     share = jnp.sum(~is_clear, where=mask) / n
     budgets = (jnp.stack([log_cover, jnp.zeros_like(log_cover)]) - jnp.log(delta)) / n
     risk, single = upper_mean(share, budgets)
-    parts = Parts(risk, share, risk - single, single - share).rounded(dtype, valid, most=1)
-    delta, ceiling = delta.astype(dtype), jnp.ones((), dtype)
-    return Certificate(*parts, delta, "covering", False, _ASSUMPTIONS, ceiling=ceiling)
+    parts = risk, share, risk - single, single - share
+    exact = Certificate(*parts, delta, "covering", False, _ASSUMPTIONS)
+    return rounded(exact, dtype, valid, most=1)
 
 
 def _distances(term: Constraint, radius: Array) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid, unnamed
+from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid, unnamed
 from jaxbounds._classes.padding import padded_sample
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.checks import Numbers
@@ -83,14 +83,14 @@ def fit(
     """
     if not isinstance(loss, str) or loss not in _LABELS:
         raise ValueError(f"loss must be one of {', '.join(map(repr, _LABELS))}, got {loss!r}.")
-    X, F, mask = checked_sample(X, F, mask)
+    X, y, mask = _LABELS[loss].sample(X, y, mask)
+    F = checked_class(F, X.shape[1])
     if not F.is_convex:
         names = " and ".join(sorted({term.name for term in F.terms if not term.is_convex}))
         raise ValueError(
             f"F must be convex, got a term from {names}. Leave it out, or state a positive "
             "semidefinite matrix with ellipsoid(A, c)."
         )
-    y = _LABELS[loss].checked(y, len(X), mask)
     dtype = result_type(X, F, y)
     X, F, mask, y = padded_sample(X, unnamed(F), mask, y)
     problem = _Problem(X, F, mask, y, *solver_options(tol, max_steps))

@@ -1,9 +1,11 @@
 """Ridge's exact leave-one-out error, and the γ that makes it least. In NumPy or JAX, in float64."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxbounds._numerics.namespace import namespace, while_loop
+from jaxbounds._numerics.solve import solved
 
 # Each log γ has a Cauchy prior of this scale. It holds γ near 1 where the labels say little, and
 # its tails let them switch a term off.
@@ -15,8 +17,6 @@ _FEW_COLUMNS, _LEAST_GAIN_WITH_FEW = 64, 1e-10
 _MOST_STEPS = 60
 # In log γ. The error is flat far from its minimum, so a longer step could leap over it.
 _LONGEST_STEP = 2.0
-
-Solve = Callable[[Any, Any], Any]
 
 
 class Problem(NamedTuple):
@@ -34,14 +34,9 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, matrices: Any, Z: Any, Y: Any, count: Any) -> "Problem":
-        matrices = matrices.__array_namespace__().pad(matrices, ((0, 0), (0, 1), (0, 1)))
+        matrices = namespace(matrices).pad(matrices, ((0, 0), (0, 1), (0, 1)))
         intercept_penalty = np.diag(np.append(np.zeros(Z.shape[1] - 1), 1))
         return cls(matrices, Z.T @ Z + intercept_penalty, Z, Y, count)
-
-    def system(self, gamma: Any) -> Any:
-        """The matrix of the normal equations."""
-        flat = self.matrices.reshape(len(gamma), -1)
-        return self.gram + (gamma @ flat).reshape(self.gram.shape)
 
 
 class Solution(NamedTuple):
@@ -53,18 +48,20 @@ class Solution(NamedTuple):
     residuals: Any
 
 
-def solution(problem: Problem, gamma: Any, solve: Solve) -> Solution:
-    influence = solve(problem.system(gamma), problem.Z.T)
+def solution(problem: Problem, gamma: Any) -> Solution:
+    penalty = (gamma @ problem.matrices.reshape(len(gamma), -1)).reshape(problem.gram.shape)
+    solve = solved_on_host if namespace(penalty) is np else solved
+    influence = solve(problem.gram + penalty, problem.Z.T)
     beta, leverages = influence @ problem.Y, (problem.Z.T * influence).sum(0)
     residuals = (problem.Y - problem.Z @ beta) / (1 - leverages)[:, None]
     return Solution(beta, influence, leverages, residuals)
 
 
-def objective(problem: Problem, log_gamma: Any, solve: Solve) -> tuple[Any, Any]:
+def objective(problem: Problem, log_gamma: Any) -> tuple[Any, Any]:
     """(count/2)·log Σ residuals² + Σ log(1 + (log γ/scale)²), and its gradient in log γ."""
-    xp = log_gamma.__array_namespace__()
+    xp = namespace(problem)
     gamma = xp.exp(log_gamma)
-    beta, influence, leverages, residuals = solution(problem, gamma, solve)
+    beta, influence, leverages, residuals = solution(problem, gamma)
     squares = (residuals**2).sum() + np.finfo(float).tiny
     # Along dA, the plain residuals move by influenceᵀ·dA·β, and leverage i by −wᵢᵀ·dA·wᵢ for
     # influence's column wᵢ.
@@ -85,9 +82,9 @@ class _Search(NamedTuple):
     step: Any
 
 
-def learned_log_gamma(problem: Problem, solve: Solve, while_loop: Callable[..., Any]) -> Any:
+def learned_log_gamma(problem: Problem) -> Any:
     """A local minimum of `objective`, by BFGS from γ = 1, with one evaluation a step."""
-    xp = problem.gram.__array_namespace__()
+    xp = namespace(problem)
     identity = xp.eye(len(problem.matrices))
     least_gain = _LEAST_GAIN if problem.Z.shape[1] > _FEW_COLUMNS else _LEAST_GAIN_WITH_FEW
 
@@ -98,7 +95,7 @@ def learned_log_gamma(problem: Problem, solve: Solve, while_loop: Callable[..., 
     def advance(state: _Search) -> _Search:
         move = -state.inverse_hessian @ state.gradient
         move = move * state.longest / xp.maximum(abs(move).max(), state.longest)
-        value, gradient = objective(problem, state.point + move, solve)
+        value, gradient = objective(problem, state.point + move)
         change = gradient - state.gradient
         is_convex = move @ change > 0
         curvature = xp.where(is_convex, move @ change, 1.0)
@@ -127,14 +124,3 @@ def solved_on_host(H: np.ndarray, right: np.ndarray) -> np.ndarray:
     from scipy.linalg import cho_factor, cho_solve
 
     return cho_solve(cho_factor(H, check_finite=False), right, check_finite=False)
-
-
-def gamma_on_host(problem: Problem) -> np.ndarray:
-    """`ridge`'s learned γ in NumPy, which compiles nothing and starts no device."""
-
-    def while_loop(is_open: Callable[..., Any], advance: Callable[..., Any], state: Any) -> Any:
-        while is_open(state):
-            state = advance(state)
-        return state
-
-    return np.exp(learned_log_gamma(problem, solved_on_host, while_loop))

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxbounds._classes.ellipsoids import outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, require_meaning, unnamed
 from jaxbounds._classes.term import Constraint
-from jaxbounds._linear.tuning import RATIO
+from jaxbounds._linear.tuning import RATIO, STEEP
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._solvers.trace import whitening
@@ -129,7 +129,9 @@ def slackened(
         if is_equality:
             term = term.evened()
             miss = jnp.maximum(_tolerated_miss(term, sizes, dtype), _LEAST_CONSTANT)
-            constant = jnp.where(constant == 0, miss, constant)
+            # Under a square the class opens like √c.
+            opening = (STEEP if term.is_squared else 1) * term.constant
+            constant = jnp.where(constant == 0, miss + opening, constant)
         elif sampled and not term.has_weight:
             size = jnp.abs(jnp.where(constant == jnp.inf, 0, constant))
             constant = constant + TOLERANCE * (3 * size + term.size(p) * radius)

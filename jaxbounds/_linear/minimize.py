@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxbounds._classes.ellipsoids import count_weights, outer_ellipsoids
 from jaxbounds._classes.knowledge import energy
-from jaxbounds._classes.linear_class import LinearClass, checked_sample, unnamed
+from jaxbounds._classes.linear_class import LinearClass, checked_class, unnamed
 from jaxbounds._classes.term import Constraint
 from jaxbounds._complexity.trace import trace_bound
 from jaxbounds._linear.certify import certify
@@ -23,7 +23,6 @@ from jaxbounds._linear.tuning import RATIO, on_grid
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import compiled
-from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.precision import Tree, dot, same_floats
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide, widened
@@ -122,9 +121,8 @@ def minimize_bound(
         >>> print(model.beta.round(), f"{model.certificate.risk:.2f}")
         [10.] 0.20
     """
-    require_paired(X=X, y=y, mask=mask)
-    X, F, mask = checked_sample(X, F, mask)
-    y, delta = SIGNS.checked(y, len(X), mask), inputs.failure_probability(delta)
+    X, y, mask = SIGNS.sample(X, y, mask)
+    F, delta = checked_class(F, X.shape[1]), inputs.failure_probability(delta)
     if count_weights(F, X.shape[1]) == 0:
         raise ValueError("F has no norm or quadratic term to bound it. Add `& jb.ball(radius)`.")
     settings = checked_optimizer(optimizer), checks.static_count("steps", steps)

@@ -1,27 +1,25 @@
 """PAC-Bayes bounds for a linear classifier with a Gaussian prior and posterior."""
 
 import dataclasses
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbounds._classes.linear_class import LinearClass
-from jaxbounds._linear.covariance import NOT_DEFINITE, Covariance, checked_covariance, left_out
+from jaxbounds._classes.linear_class import LinearClass, left_out, unnamed
+from jaxbounds._linear.gaussians import NOT_DEFINITE, Gaussians, checked_gaussians
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
-from jaxbounds._numerics.formula import formula
-from jaxbounds._numerics.pairing import require_paired
+from jaxbounds._numerics.precision import result_type
+from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs
-from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, Parts
-from jaxbounds._risk.inputs import Split
+from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rounded
 from jaxbounds._risk.inverses import upper_mean
-from jaxbounds._risk.labels import SIGNS
+from jaxbounds._risk.labels import SIGNS, Sample
 from jaxbounds._risk.pac_bayes import pac_bayes_parts
-from jaxbounds._verified.predictions import chance_of_error
 
 _FIXED_PRIOR = "the prior's mean and covariance were chosen without these rows"
 _FIXED_CATONI = "Catoni's constant was chosen without these rows"
@@ -76,15 +74,16 @@ def pac_bayes(
         >>> print(f"{jb.pac_bayes(X, y, [3.0]).risk:.3f}")
         0.059
     """
-    problem = _checked(X, y, beta, covariance, prior_mean, gamma, scale, catoni, delta, mask)
+    sample, U = SIGNS.sample(X, y, mask), None
+    p = sample.X.shape[1]
+    gaussians = checked_gaussians(beta, prior_mean, covariance, gamma, scale, p)
     if iid_unlabeled is not None:
         if randomized:
             raise ValueError("iid_unlabeled serves the deterministic bound. Pass randomized=False.")
-        U, p = checks.matrix("iid_unlabeled", iid_unlabeled), len(problem.beta)
+        U = checks.matrix("iid_unlabeled", iid_unlabeled)
         if U.shape[1] != p:
             raise ValueError(f"iid_unlabeled needs the {p} columns of X, got shape {U.shape}.")
-        problem = problem._replace(U=U)
-    return _certified(problem, covariance, bool(randomized))
+    return _certified(bool(randomized), sample, U, gaussians, None, catoni, delta)
 
 
 def margin_pac_bayes(
@@ -118,72 +117,35 @@ def margin_pac_bayes(
         0.067
         0.035
     """
-    problem = _checked(X, y, beta, covariance, prior_mean, gamma, scale, catoni, delta, mask)
+    sample = SIGNS.sample(X, y, mask)
+    gaussians = checked_gaussians(beta, prior_mean, covariance, gamma, scale, sample.X.shape[1])
     margin = checks.scalar("margin", margin, checks.NOT_NEGATIVE)
-    return _certified(problem._replace(margin=margin), covariance, randomized=False)
+    return _certified(False, sample, None, gaussians, margin, catoni, delta)
 
 
-class _Problem(NamedTuple):
-    X: Array
-    y: Array
-    beta: Array
-    # β and the prior's mean with every digit, since they may cancel.
-    means: tuple[Split, Split] | None
-    covariance: Covariance
-    catoni: Array | None
-    delta: Array
-    mask: Array | None
-    U: Array | None = None
-    margin: Array | None = None
-
-
-def _checked(
-    X: Numbers,
-    y: Numbers,
-    beta: Numbers,
-    covariance: Any,
-    prior_mean: Numbers,
-    gamma: Numbers,
-    scale: Numbers,
-    catoni: Numbers,
-    delta: Numbers,
-    mask: Numbers,
-) -> _Problem:
-    require_paired(X=X, y=y, mask=mask)
-    X, mask = checks.sample(X, mask)
-    y, p = SIGNS.checked(y, len(X), mask), X.shape[1]
-    model, means = inputs.coefficients("beta", beta, p), None
-    if prior_mean is not None:
-        inputs.coefficients("prior_mean", prior_mean, p)
-        means = inputs.split("beta", beta), inputs.split("prior_mean", prior_mean)
+def _certified(
+    randomized: bool, sample: Sample, U: Any, both: Gaussians, margin: Any, catoni: Any, delta: Any
+) -> Certificate:
     catoni = None if catoni is None else checks.constant("catoni", catoni, POSITIVE)
-    covariance = checked_covariance(covariance, gamma, scale, p)
-    delta = inputs.failure_probability(delta)
-    return _Problem(X, y, model, means, covariance, catoni, delta, mask)
-
-
-def _certified(problem: _Problem, given: Any, randomized: bool) -> Certificate:
-    certificate = _certificate(problem, randomized=randomized)
-    if not isinstance(given, LinearClass):
+    numbers = unnamed(both), margin, catoni, inputs.failure_probability(delta)
+    certificate = _certificate(result_type(sample, U, numbers), randomized, sample, U, numbers)
+    if not isinstance(both.shape, LinearClass):
         return certificate
     if not checks.is_traced(certificate) and np.isnan(certificate.risk):
         raise ValueError(NOT_DEFINITE)
-    return dataclasses.replace(certificate, unused=left_out(given))
+    return dataclasses.replace(certificate, unused=left_out(both.shape))
 
 
-@formula
-def _certificate(dtype: np.dtype, problem: _Problem, randomized: bool) -> Certificate:
-    X, y, beta, means, covariance, catoni, delta, mask, U, margin = problem
-    valid = SIGNS.are_valid(y, mask)
-    (X, n), (y, _) = safe.counted_rows(X, mask), safe.counted_rows(y, mask)
-    valid &= safe.all_finite(X, beta, means, catoni, delta, U, margin) & (n > 0)
-
-    rows = X if U is None else jnp.concatenate([X, U])
-    shift = beta if means is None else means[0] - means[1]
-    deviations, kl = covariance.deviations_and_kl(rows, shift)
-    of_sample = jax.tree.map(lambda ends: ends[: len(X)], deviations)
-    chances = chance_of_error(X, y, beta, of_sample, 0 if margin is None else margin)
-    q = jnp.sum(chances, where=mask) / n
+@functools.partial(wide, static_argnums=(0, 1))
+def _certificate(
+    dtype: np.dtype, randomized: bool, sample: Sample, U: Array | None, numbers: tuple
+) -> Certificate:
+    gaussians, margin, catoni, delta = widened(numbers)
+    (X, y, n), mask = sample._replace(y=widened(sample.y)).counted(), sample.mask
+    valid = safe.all_finite(X, U, gaussians.beta, gaussians.means, margin, catoni, delta)
+    valid &= SIGNS.are_valid(y, mask) & (n > 0)
+    kl, chances = gaussians.kl_and_chances()
+    q = jnp.sum(chances(X, y, 0 if margin is None else margin), where=mask) / n
 
     log_inv_delta = -jnp.log(delta if U is None else delta / 2)
     risk, _, _, confidence = pac_bayes_parts(q, kl, n, log_inv_delta, catoni)
@@ -194,17 +156,12 @@ def _certificate(dtype: np.dtype, problem: _Problem, randomized: bool) -> Certif
         risk = 2 * risk / lax.erfc(-margin / math.sqrt(2))
         method, assumptions = f"{method}, with a margin", (*assumptions, _FIXED_MARGIN)
     elif U is not None:
-        of_unlabeled = jax.tree.map(lambda ends: ends[len(X) :], deviations)
-        observed = chance_of_error(U, None, beta, of_unlabeled, 0).mean()
-        disagreement = upper_mean(observed, log_inv_delta / len(U))
+        disagreement = upper_mean(chances(U, None, 0).mean(), log_inv_delta / len(U))
         risk = risk + jnp.minimum(risk, disagreement)
         method, assumptions = f"{method}, plus the disagreement", (*assumptions, _FRESH_UNLABELED)
     elif not randomized:
         risk, method = 2 * risk, f"{method}, doubled"
     risk = jnp.minimum(risk, 1)
-    parts = Parts(risk, q, risk - q - confidence, confidence)
-    parts = parts.rounded(dtype, valid, roundings=len(rows) + 128, most=1)
-    ceiling = jnp.ones((), dtype)
-    return Certificate(
-        *parts, delta.astype(dtype), method, randomized, assumptions, ceiling=ceiling
-    )
+    parts = risk, q, risk - q - confidence, confidence
+    exact = Certificate(*parts, delta, method, randomized, assumptions)
+    return rounded(exact, dtype, valid, len(X) + (0 if U is None else len(U)) + 128, most=1)

@@ -12,10 +12,10 @@ from jaxbounds._linear import leave_one_out
 from jaxbounds._linear.leave_one_out import Problem
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.solve import solved
 from jaxbounds._numerics.wide import wide, widened
+from jaxbounds._risk.labels import REALS
 
 # Nearer to 1, the other rows do not determine a fit, and the residual is rounding over rounding.
 _MOST_LEVERAGE = 1 - 1e-13
@@ -74,10 +74,8 @@ def ridge(
         >>> print(model.gamma.round(1), model.beta.round().astype(int))
         [0. 1.] [1 0 0]
     """
-    require_paired(X=X, Y=Y, mask=mask)
-    X, mask = checks.sample(X, mask)
+    X, Y, mask = REALS.sample(X, Y, mask, outputs=True)
     require_penalties(checked_class(F, X.shape[1]))
-    Y = _checked_labels(Y, len(X), mask)
     if gamma is not None:
         gamma = checks.within("gamma", checks.floats("gamma", gamma, 1), checks.POSITIVE)
         if len(gamma) != len(F.terms):
@@ -108,16 +106,6 @@ def require_penalties(F: LinearClass) -> None:
             )
 
 
-def _checked_labels(Y: Numbers, n: int, mask: Array | None) -> Array:
-    Y = checks.floats("Y", Y, (1, 2))
-    if len(Y) != n or Y.size == 0:
-        raise ValueError(f"Y needs labels for each of X's {n} rows, got shape {Y.shape}.")
-    if mask is None:
-        return checks.finite("Y", Y)
-    checks.row_mask("Y", Y.reshape(n, -1), mask)
-    return Y
-
-
 def _work(dtype: Any, X: Array, *_: Any) -> int:
     return (len(X) + X.shape[1]) * X.shape[1] * 8
 
@@ -133,7 +121,7 @@ def _ridge(
     problem = Problem.of(matrices, Z, labels, n * labels.shape[1])
     if gamma is None:
         gamma = jnp.exp(_learned_log_gamma(problem))
-    fit = leave_one_out.solution(problem, gamma, solved)
+    fit = leave_one_out.solution(problem, gamma)
     beta = fit.beta.reshape(-1, *Y.shape[1:])
     parts = beta[:-1], beta[-1], gamma, fit.residuals.reshape(Y.shape), fit.leverages.sum()
     valid = is_valid(F) & safe.all_finite(beta) & (n > 0) & (fit.leverages < _MOST_LEVERAGE).all()
@@ -144,16 +132,12 @@ def _learned_log_gamma(problem: Problem) -> Array:
     """Its derivative is the minimum's, by the implicit function theorem."""
 
     def gradient(log_gamma: Array) -> Array:
-        return leave_one_out.objective(problem, log_gamma, solved)[1]
+        return leave_one_out.objective(problem, log_gamma)[1]
 
     def tangent_solve(linear: Any, right: Array) -> Array:
         return solved(lax.map(linear, jnp.eye(len(right))), right)
 
+    # In turn, each task of a batch stays in the cache, and stops when it is done.
+    search = linalg.one_at_a_time_on_cpu(leave_one_out.learned_log_gamma)
     start = jnp.zeros(len(problem.matrices))
-    return lax.custom_root(gradient, start, lambda *_: _search(problem), tangent_solve)
-
-
-@linalg.one_at_a_time_on_cpu
-def _search(problem: Problem) -> Array:
-    """In turn, each task of a batch stays in the cache, and stops when it is done."""
-    return leave_one_out.learned_log_gamma(problem, solved, lax.while_loop)
+    return lax.custom_root(gradient, start, lambda *_: search(problem), tangent_solve)

@@ -17,6 +17,8 @@ _SPREAD = 1 / math.log(RATIO)
 _LOG_TOTAL_WEIGHT = math.log(math.pi / _SPREAD / math.tanh(math.pi * _SPREAD))
 # Keeps the smooth bound above the rounded one where solvers stop just short of their optimum.
 _HEADROOM = 1.001
+# Stands for an infinite slope, which a factor of 0 would turn into NaN.
+STEEP = 1e15
 
 
 class Tuned(NamedTuple):
@@ -60,4 +62,6 @@ def _on_grid(term: Constraint, unit: Array, smooth: bool) -> tuple[Constraint, A
     else:
         index = jnp.ceil(place)
         term = stretched(term, jnp.exp((index - place) / _SPREAD))
-    return term, jnp.where(tuned, _LOG_TOTAL_WEIGHT + jnp.log(_SPREAD**2 + index**2), 0)
+    cost = _LOG_TOTAL_WEIGHT + jnp.log(_SPREAD**2 + index**2)
+    # The cost jumps at 0, which is free.
+    return term, jnp.where(tuned, cost, STEEP * largest)

@@ -49,7 +49,7 @@ from jaxbounds._numerics.retrace import Snapshot
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs
-from jaxbounds._risk.certificate import RANDOM_ROWS, Certificate
+from jaxbounds._risk.certificate import RANDOM_ROWS, Certificate, rounded
 from jaxbounds._risk.inverses import upper_mean
 from jaxbounds._risk.pac_bayes import pac_bayes_parts
 
@@ -232,6 +232,5 @@ def _theorem(
         log_inv_delta = math.log(draws) - jnp.log(delta)
     parts = pac_bayes_parts(error, divergence, jnp.float64(n), log_inv_delta)
     parts = parts._replace(empirical=observed, confidence=parts.confidence + (error - observed))
-    parts, one = parts.rounded(dtype, valid, most=1), jnp.ones((), dtype)
-    randomized = noise is None
-    return Certificate(*parts, delta.astype(dtype), method, randomized, _ASSUMPTIONS, ceiling=one)
+    exact = Certificate(*parts, delta, method, noise is None, _ASSUMPTIONS)
+    return rounded(exact, dtype, valid, most=1)

@@ -11,8 +11,8 @@ from jax import Array
 
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.figures import NEAREST, UP, significant
+from jaxbounds._numerics.namespace import namespace
 from jaxbounds._numerics.trees import STATIC
-from jaxbounds._risk.inputs import namespace
 from jaxbounds._verified.outward import round_up
 
 ERROR_RATE = "the error rate"
@@ -28,12 +28,6 @@ class Parts(NamedTuple):
     empirical: Array
     complexity: Array
     confidence: Array
-
-    def rounded(self, dtype: Any, valid: Array, roundings: Any = 64, most: Any = np.inf) -> "Parts":
-        """Inside `wide`: in the result's type, with the risk rounded up but not past `most`."""
-        risk = round_up(self.risk, dtype, roundings)
-        parts = Parts(jnp.where(risk > most, most, risk), *(x.astype(dtype) for x in self[1:]))
-        return safe.nan_unless(valid & ~jnp.isnan(risk), parts)
 
 
 @jax.tree_util.register_dataclass
@@ -141,13 +135,15 @@ def _figure(leaf: Any, rounding: str = NEAREST) -> str:
     return " to ".join(dict.fromkeys(significant(end, 4, rounding) for end in ends))
 
 
-def rate(bound: Array, dtype: Any, *arguments: Any) -> Array:
-    """Inside `wide`: a bound on a probability from a short formula, rounded up and at most 1.
-
-    It is NaN if an argument is not finite.
-    """
-    bound = round_up(bound, dtype, 64)
-    return safe.nan_unless(safe.all_finite(arguments), jnp.where(bound > 1, 1, bound))
+def rounded(
+    exact: Certificate, dtype: Any, valid: Array, roundings: Any = 64, most: float = np.inf
+) -> Certificate:
+    """Inside `wide`: in the result's type, with the risk rounded up but not past `most`."""
+    risk = round_up(exact.risk, dtype, roundings)
+    near = jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(dtype), exact)
+    risk = jnp.where(risk > most, most, risk)
+    parts = Parts(risk, near.empirical, near.complexity, near.confidence)
+    return replace(near, **safe.nan_unless(valid & ~jnp.isnan(risk), parts)._asdict())
 
 
 def narrowed(certificate: Certificate, dtype: Any) -> Certificate:

@@ -1,6 +1,5 @@
 """Bounds for one model, from examples that it has never seen."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -13,24 +12,16 @@ from jax import Array
 
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.formula import formula
+from jaxbounds._numerics.namespace import namespace
 from jaxbounds._numerics.precision import in_float64, result_type, tiny
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide, widened
-from jaxbounds._risk import inputs, labels
-from jaxbounds._risk.certificate import (
-    EACH_CLASS,
-    ERROR_RATE,
-    RANDOM_ROWS,
-    Certificate,
-    Parts,
-    narrowed,
-    rate,
-)
+from jaxbounds._risk import certificate, inputs, labels
+from jaxbounds._risk.certificate import EACH_CLASS, ERROR_RATE, RANDOM_ROWS, Certificate
 from jaxbounds._risk.inputs import Split
 from jaxbounds._risk.inverses import clopper_pearson, upper_mean
-from jaxbounds._risk.losses import Absolute
-from jaxbounds._verified.outward import round_up
+from jaxbounds._risk.losses import Clipped
+from jaxbounds._risk.scalar import check, scalar_bound
 
 _FRESH_ROWS = "these rows had no part in training or choosing the model, its features or its clip"
 _ROW_BY_ROW = "the model predicts each row alone"
@@ -74,7 +65,7 @@ def holdout_certificate(
     dtype = result_type(real, rows.clip, rows.delta)
     if checks.is_traced(rows):
         return _traced_certificate(dtype, rows)
-    return jax.device_put(narrowed(_host_certificate(rows), dtype))
+    return jax.device_put(certificate.narrowed(_host_certificate(rows), dtype))
 
 
 def holdout_on_host(
@@ -105,7 +96,7 @@ def _checked(y: Any, predicted: Any, classes: Any, clip: Any, delta: Any, mask: 
 
 def _certificate(rows: _Rows) -> Certificate:
     """From float64, on the host or inside `wide`."""
-    xp = inputs.namespace(rows)
+    xp = namespace(rows)
     counted, log_inv_delta = rows.mask, -xp.log(rows.delta)
     residuals = xp.where(counted, rows.predicted - rows.y, 0)
     if rows.classes is not None:
@@ -122,8 +113,8 @@ def _certificate(rows: _Rows) -> Certificate:
         share = (xp.minimum(abs(residuals), rows.clip) / rows.clip).sum() / n
         limit = upper_mean(share, log_inv_delta / n, roundings=len(residuals) + 32)
         risk, empirical = xp.maximum(rows.clip * limit, tiny(limit)), rows.clip * share
-        name, ceiling, quantity = "Chernoff", rows.clip, Absolute.quantity
-    parts = Parts(risk, empirical, xp.zeros_like(risk), risk - empirical)
+        name, ceiling, quantity = "Chernoff", rows.clip, Clipped(rows.clip, 1).quantity
+    parts = risk, empirical, xp.zeros_like(risk), risk - empirical
     method, assumptions = f"hold-out ({name})", (_FRESH_ROWS, RANDOM_ROWS, _ROW_BY_ROW)
     return Certificate(*parts, rows.delta, method, False, assumptions, quantity, ceiling=ceiling)
 
@@ -136,14 +127,24 @@ def _host_certificate(rows: _Rows) -> Certificate:
 @functools.partial(wide, static_argnums=0)
 def _traced_certificate(dtype: np.dtype, rows: _Rows) -> Certificate:
     rows = widened(rows)
-    exact = _certificate(rows)
     counted = [jnp.where(rows.mask, labels.high, 0) for labels in (rows.y, rows.predicted)]
     valid = safe.all_finite(counted, rows.clip, rows.delta) & rows.mask.any()
-    parts = Parts(exact.risk, exact.empirical, exact.complexity, exact.confidence)
-    parts = parts.rounded(dtype, valid, most=1 if rows.clip is None else np.inf)
-    return dataclasses.replace(jax.tree.map(lambda x: x.astype(dtype), exact), **parts._asdict())
+    most = 1 if rows.clip is None else math.inf
+    return certificate.rounded(_certificate(rows), dtype, valid, most=most)
 
 
+def _count(name: str, value: Numbers, allowed: checks.Range, advice: str = "") -> Any:
+    return refusing_derivative(checks.whole(name, value, allowed, None, advice), _WHOLE_NUMBERS)
+
+
+@scalar_bound(
+    lambda mistakes, n: mistakes <= n,
+    "mistakes must be at most n, got {:.0f} mistakes on {:.0f} examples.",
+    most=1,
+    mistakes=check(_count, checks.COUNT, "Pass a count, not a rate."),
+    n=check(_count, checks.SIZE),
+    delta=lambda _, delta: inputs.failure_probability(delta, None),
+)
 def holdout_bound(*, mistakes: Numbers, n: Numbers, delta: Numbers = 0.05) -> Array:
     """The error rate's upper limit after `mistakes` errors on n fresh examples (Clopper–Pearson).
 
@@ -157,21 +158,16 @@ def holdout_bound(*, mistakes: Numbers, n: Numbers, delta: Numbers = 0.05) -> Ar
         >>> jb.holdout_bound(mistakes=[0, 5, 9], n=[[100], [1000]]).shape
         (2, 3)
     """
-    mistakes, n = inputs.count("mistakes", mistakes, None), inputs.sample_size(n, ndim=None)
-    delta = inputs.failure_probability(delta, None)
-    inputs.require_broadcast(mistakes=mistakes, n=n, delta=delta)
-    message = "mistakes must be at most n, got {:.0f} mistakes on {:.0f} examples."
-    inputs.require(lambda mistakes, n: mistakes <= n, message, mistakes, n)
-    mistakes, n = refusing_derivative((mistakes, n), _WHOLE_NUMBERS)
-    return _holdout_bound(mistakes, n, delta)
+    _require_broadcast(mistakes=mistakes, n=n, delta=delta)
+    return safe.nan_unless(~jnp.isnan(delta), clopper_pearson(mistakes, n, -jnp.log(delta)))
 
 
-@formula
-def _holdout_bound(dtype: np.dtype, mistakes: Array, n: Array, delta: Array) -> Array:
-    limit = rate(clopper_pearson(mistakes, n, -jnp.log(delta)), dtype)
-    return safe.nan_unless(~jnp.isnan(delta), limit)
-
-
+@scalar_bound(
+    # The mean of equal losses can round to just above them.
+    lambda mean_loss, ceiling: mean_loss <= ceiling * (1 + 1e-5),
+    "mean_loss must be at most ceiling, got {:g} and {:g}. Clip each loss first.",
+    ceiling=check(checks.constant, checks.POSITIVE),
+)
 def holdout_loss_bound(
     *, mean_loss: Numbers, n: Numbers, ceiling: Numbers = 1.0, delta: Numbers = 0.05
 ) -> Array:
@@ -183,21 +179,34 @@ def holdout_loss_bound(
         >>> print(f"{jb.holdout_loss_bound(mean_loss=0.5, n=100, ceiling=10.0):.3f}")
         1.215
     """
-    mean_loss = checks.scalar("mean_loss", mean_loss, checks.NOT_NEGATIVE)
-    ceiling = checks.constant("ceiling", ceiling, checks.POSITIVE)
-    message = "mean_loss must be at most ceiling, got {:g} and {:g}. Clip each loss first."
-    inputs.require(_under_ceiling, message, mean_loss, ceiling)
-    n, delta = inputs.sample_size(n), inputs.failure_probability(delta)
-    return _chernoff(mean_loss, n, ceiling, delta)
-
-
-def _under_ceiling(mean_loss: Array, ceiling: Array) -> Array:
-    # The mean of equal losses can round to just above them.
-    return mean_loss <= ceiling * (1 + 1e-5)
-
-
-@formula
-def _chernoff(dtype: np.dtype, mean_loss: Array, n: Array, ceiling: Array, delta: Array) -> Array:
     bound = ceiling * upper_mean(jnp.minimum(mean_loss / ceiling, 1), -jnp.log(delta) / n)
-    bound = round_up(jnp.maximum(bound, tiny(bound)), dtype)
-    return safe.nan_unless(_under_ceiling(mean_loss, ceiling), bound)
+    return jnp.maximum(bound, tiny(bound))
+
+
+@scalar_bound(
+    most=1,
+    q=lambda name, q: checks.within(name, checks.floats(name, q), checks.PROBABILITY),
+    budget=lambda name, x: checks.within(name, checks.floats(name, x), checks.UPPER_BOUND),
+)
+def kl_inverse(q: Numbers, budget: Numbers) -> Array:
+    """The largest p with kl(q‖p) ≤ budget, rounded up. Arrays broadcast.
+
+    kl(q‖p) = q·ln(q/p) + (1 − q)·ln((1 − q)/(1 − p)). Derivatives of any order are implicit.
+
+    Examples:
+        >>> print(f"{jb.kl_inverse(0.1, 0.05):.4f}", jb.kl_inverse(0.1, 3e6))
+        0.2201 1.0
+    """
+    _require_broadcast(q=q, budget=budget)
+    return upper_mean(q, budget)
+
+
+def _require_broadcast(**arrays: Any) -> None:
+    shapes = [array.shape for array in arrays.values()]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"{', '.join(arrays)} must broadcast to one shape, got {shapes}. For every "
+            "combination, give each an axis of its own, as in a[:, None]."
+        ) from None

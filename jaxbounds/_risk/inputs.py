@@ -2,7 +2,6 @@
 
 import functools
 import numbers
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,7 @@ from jax import Array, lax
 
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import Axes, Numbers
+from jaxbounds._numerics.namespace import namespace
 from jaxbounds._numerics.precision import in_float64, result_type
 from jaxbounds._numerics.wide import wide, widened
 
@@ -19,42 +19,13 @@ from jaxbounds._numerics.wide import wide, widened
 _LOW_DIGITS = 2**11
 
 
-def namespace(*trees: Any) -> Any:
-    """NumPy, unless a leaf is a JAX array."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
-
-
 def failure_probability(delta: Numbers, ndim: Axes = 0) -> Array:
     delta = checks.floats("delta", delta, ndim)
     return checks.within("delta", delta, checks.OPEN_UNIT, "For 95% confidence pass 0.05.")
 
 
-def sample_size(n: Numbers, name: str = "n", ndim: Axes = 0) -> Any:
-    return checks.whole(name, n, checks.SIZE, ndim)
-
-
-def count(name: str, value: Numbers, ndim: Axes = 0) -> Any:
-    return checks.whole(name, value, checks.COUNT, ndim, "Pass a count, not a rate.")
-
-
-def require(holds: Callable[..., Any], message: str, *values: Any) -> None:
-    """Raises unless concrete numbers agree. Compiled code has to test traced ones itself."""
-    if not checks.is_traced(values):
-        arrays = np.broadcast_arrays(*(np.asarray(value, float) for value in values))
-        fails = ~np.asarray(holds(*arrays))
-        if fails.any():
-            raise ValueError(message.format(*(array[fails][0] for array in arrays)))
-
-
-def require_broadcast(**arrays: Any) -> None:
-    shapes = [array.shape for array in arrays.values()]
-    try:
-        np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(
-            f"{', '.join(arrays)} must broadcast to one shape, got {shapes}. For every "
-            "combination, give each an axis of its own, as in a[:, None]."
-        ) from None
+def sample_size(n: Numbers, name: str = "n") -> Any:
+    return checks.whole(name, n, checks.SIZE)
 
 
 def coefficients(name: str, value: Numbers, p: int, ndim: int | tuple[int, ...] = 1) -> Array:

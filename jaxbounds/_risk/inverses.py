@@ -7,17 +7,15 @@ float64 and inside `wide`. docs/theory/certificates.md has the proofs.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxbounds._risk.inputs import namespace
+from jaxbounds._numerics.namespace import namespace, while_loop
 from jaxbounds._verified.outward import UNDERFLOW, UNIT, rounding
-
-State = TypeVar("State")
 
 # A term is a logarithm or an exponential, good to 16 roundings, and a few operations more.
 _TERM_ERROR = rounding(48)
@@ -84,16 +82,7 @@ def _root_from_above(function: Callable[[Array], _Value], start: Array) -> Array
     def goes_on(search: _Search) -> Array:
         return search.is_open.any() & (search.steps < _MOST_STEPS)
 
-    return _while(goes_on, step, _Search(start, start, start > 0, 0)).above
-
-
-def _while(goes_on: Callable[[State], Any], step: Callable[[State], State], state: State) -> State:
-    if namespace(state) is jnp:
-        return lax.while_loop(goes_on, step, state)
-    with np.errstate(all="ignore"):
-        while goes_on(state):
-            state = step(state)
-    return state
+    return while_loop(goes_on, step, _Search(start, start, start > 0, 0)).above
 
 
 def _kl_root(q: Array, budget: Array) -> Array:
@@ -198,5 +187,5 @@ def _tail_ratio(wrong: Array, right: Array, odds: Array) -> tuple[Array, Any]:
         return (series.remainder > UNIT * series.total).any() & (series.terms < _MOST_TERMS)
 
     one = xp.ones_like(odds)
-    series = _while(goes_on, add_block, _Series(one, one, one, 0))
+    series = while_loop(goes_on, add_block, _Series(one, one, one, 0))
     return series.total + series.remainder, series.terms

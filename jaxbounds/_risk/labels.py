@@ -7,11 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbounds._numerics import checks
+from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers, Range
 from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._risk import inputs
 from jaxbounds._risk.inputs import Split
+
+
+class Sample(NamedTuple):
+    """Labelled rows. `Labels.sample` is the one way to check them."""
+
+    X: Array
+    y: Array
+    mask: Array | None
+
+    def counted(self) -> tuple[Array, Array, Array]:
+        """X and y with zeros in the masked rows, and the number of the others in y's type."""
+        return safe.counted_rows(self.X, self.mask)[0], *safe.counted_rows(self.y, self.mask)
 
 
 class Labels(NamedTuple):
@@ -20,18 +32,22 @@ class Labels(NamedTuple):
     allowed: Range
     advice: str
 
-    def checked(self, y: Numbers, rows: int, mask: Array | None) -> Array:
-        """One label a row. Rows that are masked out may hold anything."""
+    def sample(self, X: Numbers, y: Numbers, mask: Numbers | None, outputs: bool = False) -> Sample:
+        """Checked rows, each with a label or several `outputs`. Masked rows may hold anything."""
+        name, ndim = ("Y", (1, 2)) if outputs else ("y", 1)
+        require_paired(**{"X": X, name: y, "mask": mask})
+        X, mask = checks.sample(X, mask)
         try:
-            y = checks.floats("y", y, 1)
+            y = checks.floats(name, y, ndim)
         except TypeError as error:
             raise TypeError(f"{error} {self.advice}") from None
-        if len(y) != rows:
-            raise ValueError(f"y needs one label for each of the {rows} rows, got {len(y)}.")
+        if len(y) != len(X) or y.size == 0:
+            each = "labels for each of X's" if outputs else "one label for each of the"
+            raise ValueError(f"{name} needs {each} {len(X)} rows, got shape {y.shape}.")
         if not checks.is_traced((y, mask)):
-            counted = y if mask is None else np.where(np.asarray(mask), np.asarray(y), 1)
-            checks.within("y", counted, self.allowed, self.advice)  # type: ignore[arg-type]
-        return y
+            counted: Any = y if mask is None else np.where(np.asarray(mask), np.asarray(y).T, 1).T
+            checks.within(name, counted, self.allowed, self.advice)
+        return Sample(X, y, mask)
 
     def are_valid(self, y: Array, mask: Array | None) -> Array:
         """The same test, for compiled code."""

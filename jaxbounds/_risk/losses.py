@@ -1,9 +1,12 @@
-"""The bounded Lipschitz losses that a Rademacher bound can certify."""
+"""The bounded Lipschitz losses that a Rademacher bound can certify.
 
-import abc
+Each lies in [0, `ceiling`], is `lipschitz` in the prediction, and is a pytree. A call gives the
+loss of each row, where a single column counts as a vector. `of_rows` is that without the checks.
+"""
+
 import itertools
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,45 +18,16 @@ from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.precision import same_floats
+from jaxbounds._numerics.trees import STATIC
 from jaxbounds._risk import inputs, labels
 from jaxbounds._risk.certificate import ERROR_RATE
 
 
-@dataclass(frozen=True, eq=False)
-class Loss(abc.ABC):
-    """A loss in [0, `ceiling`] that is `lipschitz` in the prediction. A pytree."""
-
-    quantity: ClassVar[str]
-
-    @property
-    @abc.abstractmethod
-    def ceiling(self) -> Array: ...
-
-    @property
-    @abc.abstractmethod
-    def lipschitz(self) -> Array: ...
-
-    @abc.abstractmethod
-    def of_rows(self, predictions: Array, y: Any) -> Array:
-        """The loss of each row, without the checks."""
-
-    def __call__(self, predictions: Numbers, y: Numbers) -> Array:
-        """The loss of each row. A single column counts as a vector."""
-        require_paired(y=y, predictions=predictions)
-        predictions, y = _paired(predictions, y)
-        return _of_residuals(*same_floats((self, inputs.difference(predictions=predictions, y=y))))
-
-
-@compiled
-def _of_residuals(loss: Loss, residuals: Array) -> Array:
-    return loss.of_rows(residuals, 0)
-
-
 @register_kind
 @dataclass(frozen=True, eq=False)
-class Ramp(Loss):
+class Ramp:
     margin: Array
-    quantity: ClassVar[str] = ERROR_RATE
+    quantity = ERROR_RATE
 
     @property
     def ceiling(self) -> Array:
@@ -97,38 +71,36 @@ def _of_scores(loss: Ramp, scores: Array, y: Array) -> Array:
 
 @register_kind
 @dataclass(frozen=True, eq=False)
-class Absolute(Loss):
+class Clipped:
+    """min(|f − y|, clip) to the power 1 or 2."""
+
     clip: Array
-    quantity: ClassVar[str] = "the mean clipped absolute error"
+    power: int = field(metadata=STATIC)
+
+    @property
+    def quantity(self) -> str:
+        return f"the mean clipped {'absolute' if self.power == 1 else 'squared'} error"
 
     @property
     def ceiling(self) -> Array:
-        return self.clip
+        return self.clip**self.power
 
     @property
     def lipschitz(self) -> Array:
-        return jnp.ones_like(self.clip)
+        return self.power * self.clip ** (self.power - 1)
 
     def of_rows(self, predictions: Array, y: Any) -> Array:
-        return jnp.minimum(jnp.abs(predictions - y), self.clip)
+        return jnp.minimum(jnp.abs(predictions - y), self.clip) ** self.power
+
+    def __call__(self, predictions: Numbers, y: Numbers) -> Array:
+        require_paired(y=y, predictions=predictions)
+        predictions, y = _paired(predictions, y)
+        residuals = inputs.difference(predictions=predictions, y=y)
+        return _of_residuals(*same_floats((self, residuals, 0)))
 
 
-@register_kind
-@dataclass(frozen=True, eq=False)
-class Squared(Loss):
-    clip: Array
-    quantity: ClassVar[str] = "the mean clipped squared error"
-
-    @property
-    def ceiling(self) -> Array:
-        return self.clip**2
-
-    @property
-    def lipschitz(self) -> Array:
-        return 2 * self.clip
-
-    def of_rows(self, predictions: Array, y: Any) -> Array:
-        return jnp.minimum(jnp.abs(predictions - y), self.clip) ** 2
+_of_residuals = compiled(Clipped.of_rows)
+Loss = Ramp | Clipped
 
 
 def _paired(predictions: Numbers, y: Numbers) -> tuple[Any, Any]:
@@ -186,7 +158,7 @@ def absolute_loss(clip: Numbers) -> Loss:
         >>> print(jb.absolute_loss(2.0)(np.array([0.5, 9.0]), np.zeros(2)))
         [0.5 2. ]
     """
-    return Absolute(checks.constant("clip", clip, checks.POSITIVE))
+    return Clipped(checks.constant("clip", clip, checks.POSITIVE), 1)
 
 
 def squared_loss(clip: Numbers) -> Loss:
@@ -196,4 +168,4 @@ def squared_loss(clip: Numbers) -> Loss:
         >>> print(jb.squared_loss(2.0)(np.array([0.5, 9.0]), np.zeros(2)))
         [0.25 4.  ]
     """
-    return Squared(checks.constant("clip", clip, checks.POSITIVE))
+    return Clipped(checks.constant("clip", clip, checks.POSITIVE), 2)

@@ -9,7 +9,7 @@ from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.precision import tiny
 from jaxbounds._risk import inputs
-from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, Parts
+from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, Parts, rounded
 from jaxbounds._risk.losses import Loss, checked_loss, is_valid_loss
 from jaxbounds._verified.predictions import underflow
 
@@ -51,43 +51,29 @@ def risk_bound(
     if (draws is None) != (mgf_bound is None) or (expected and draws is not None):
         raise ValueError("Pass draws and mgf_bound together, and neither with expected=True.")
     empirical, n = checks.scalar("mean_loss", mean_loss, NOT_NEGATIVE), inputs.sample_size(n)
-    noise = None
-    if draws is None:
-        complexity = checks.scalar("complexity", complexity, checks.UPPER_BOUND)
-    else:
-        complexity = checks.scalar("complexity", complexity, checks.NOT_NAN)
-        noise = (
-            checks.scalar("mgf_bound", mgf_bound, checks.UPPER_BOUND),
-            inputs.sample_size(draws, "draws"),
-        )
-    loss, delta = checked_loss(loss), inputs.failure_probability(delta)
-    return _risk_bound(empirical, complexity, n, loss, noise, delta, expected=bool(expected))
+    allowed = checks.UPPER_BOUND if draws is None else checks.NOT_NAN
+    complexity = checks.scalar("complexity", complexity, allowed)
+    if draws is not None:
+        mgf_bound = checks.scalar("mgf_bound", mgf_bound, checks.UPPER_BOUND)
+        draws = inputs.sample_size(draws, "draws")
+    numbers = empirical, complexity, n, mgf_bound, draws, inputs.failure_probability(delta)
+    return _risk_bound(numbers, checked_loss(loss), expected=bool(expected))
 
 
 @formula
-def _risk_bound(
-    dtype: np.dtype,
-    empirical: Array,
-    complexity: Array,
-    n: Array,
-    loss: Loss,
-    noise: tuple[Array, Array] | None,
-    delta: Array,
-    expected: bool,
-) -> Certificate:
+def _risk_bound(dtype: np.dtype, numbers: tuple, loss: Loss, expected: bool) -> Certificate:
+    empirical, complexity, n, mgf_bound, draws, delta = numbers
     method, assumptions = "Rademacher", (FRESH_FEATURES, RANDOM_ROWS, FIXED_CLASS)
     log_inv_delta, error = -jnp.log(delta), None
     if expected:
         method, log_inv_delta = "Rademacher, expected complexity", log_inv_delta / 4
-    elif noise is not None:
-        mgf_bound, draws = noise
+    elif draws is not None:
         method, assumptions = "Rademacher, Monte Carlo", (*assumptions, FIXED_KEY)
         error = safe.sqrt(mgf_bound + underflow(mgf_bound)) / jnp.sqrt(draws)
     complexity += underflow(complexity)
     parts = rademacher_parts(empirical, complexity, error, n, loss, log_inv_delta)
-    parts = parts.rounded(dtype, is_valid_loss(loss))
-    delta, ceiling = delta.astype(dtype), loss.ceiling.astype(dtype)
-    return Certificate(*parts, delta, method, False, assumptions, loss.quantity, ceiling=ceiling)
+    exact = Certificate(*parts, delta, method, False, assumptions, loss.quantity, (), loss.ceiling)
+    return rounded(exact, dtype, is_valid_loss(loss))
 
 
 def rademacher_parts(

@@ -11,7 +11,6 @@ from jax import Array
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.precision import result_type
-from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import EACH_CLASS, Certificate, narrowed, subject
 
 # One clip may reach us in float32 and in float64, and it may have been squared.
@@ -48,10 +47,11 @@ def best_of(certificates: Iterable[Certificate]) -> Certificate:
             "Compare each kind by itself."
         )
     deltas = [one.delta for one in several]
-    if not checks.is_traced(deltas):
-        total = np.max(sum(np.asarray(delta) for delta in deltas))
-        message = "The certificates' delta must add up to less than 1, got {:g}. Split one δ."
-        inputs.require(lambda total: ~(total >= 1), message, total)
+    total = 0 if checks.is_traced(deltas) else np.max(sum(map(np.asarray, deltas)))
+    if total >= 1:
+        raise ValueError(
+            f"The certificates' delta must add up to less than 1, got {total:g}. Split one δ."
+        )
     dtype = result_type(several)
     return _best_of(tuple(narrowed(one, dtype) for one in several))
 

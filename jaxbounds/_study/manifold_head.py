@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbounds._classes.linear_class import LinearClass
-from jaxbounds._linear.leave_one_out import Problem, gamma_on_host, solution, solved_on_host
+from jaxbounds._linear.leave_one_out import Problem, learned_log_gamma, solution, solved_on_host
 from jaxbounds._linear.ridge import require_penalties
 from jaxbounds._numerics.precision import in_float64
 from jaxbounds._study.knowledge import host_form
@@ -51,8 +51,8 @@ def fit_head(
     Z, Y = _with_ones(X[some]), _coded(codes[some], classes)
     stacked = np.stack(list(matrices.values()))
     problem = Problem.of(stacked, Z, Y, len(Z) * (classes - 1))
-    gamma = gamma_on_host(problem)
-    plain = solution(problem, gamma, solved_on_host)
+    gamma = np.exp(learned_log_gamma(problem))
+    plain = solution(problem, gamma)
 
     beta = _self_trained(X, codes, classes, np.tensordot(gamma, stacked, 1), _with_ones(unlabeled))
     # The left-out scores calibrate the plain fit, and the final one takes on its spread.

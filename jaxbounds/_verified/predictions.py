@@ -4,7 +4,7 @@ docs/theory/certificates.md has the proofs.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,18 +23,36 @@ def underflow(x: Array, axis: int | None = None) -> Array:
     return UNDERFLOW * jnp.minimum(bits.max(axis).astype(np.float64), 1)
 
 
-def prediction_error(X: Array, beta: Array) -> Array:
-    """How far rounding may move each row's prediction, or its lead if β has several columns."""
-    X, beta = (jnp.abs(lax.stop_gradient(x)) + UNDERFLOW for x in (X, beta))
-    beta = beta if beta.ndim == 1 else 2 * beta.max(1)
-    return rounding(2 * len(beta) + INPUT_ROUNDINGS + 8) * (X * beta).sum(-1) + UNDERFLOW
+class Predictions(NamedTuple):
+    """`error` bounds how far rounding moved each row's score, or its lead among several."""
+
+    scores: Array
+    error: Array
 
 
-def largest_prediction_error(X: Array, beta: Array) -> Array:
-    """The same for every row of an X of any type, whose conversion reads subnormal numbers as 0."""
-    least_normal = float(jnp.finfo(X.dtype).tiny)
-    largest = jnp.abs(lax.stop_gradient(X)).max(0).astype(np.float64)
-    return prediction_error(largest + least_normal / rounding(INPUT_ROUNDINGS), beta)
+def predictions(X: Array, beta: Array) -> Predictions:
+    """Xβ, for an X of any type."""
+    # The conversion reads subnormal numbers as 0.
+    lost, X = float(jnp.finfo(X.dtype).tiny) / rounding(INPUT_ROUNDINGS), X.astype(np.float64)
+    rows = jnp.abs(lax.stop_gradient(X)) + (lost + UNDERFLOW)
+    weights = jnp.abs(lax.stop_gradient(beta)) + UNDERFLOW
+    if beta.ndim == 1:
+        scores, sizes = _row_sums(X * beta, rows * weights)
+    else:
+        scores, sizes = dot(X, beta), dot(rows, 2 * weights.max(1))
+    return Predictions(scores, rounding(2 * len(beta) + INPUT_ROUNDINGS + 8) * sizes + UNDERFLOW)
+
+
+@jax.custom_jvp
+def _row_sums(*terms: Array) -> tuple[Array, ...]:
+    """One reduction of all makes a single pass, with no copy of the rows in float64."""
+    zeros = (np.float64(0),) * len(terms)
+    return lax.reduce(terms, zeros, lambda a, b: jax.tree.map(jnp.add, a, b), (1,))
+
+
+@_row_sums.defjvp
+def _row_sums_derivative(terms: Any, tangents: Any) -> tuple[Any, Any]:
+    return _row_sums(*terms), tuple(tangent.sum(1) for tangent in tangents)
 
 
 def offset_error(offset: float, p: int) -> float:
@@ -63,7 +81,7 @@ def scaled_lengths(rows: Array, scales: Array) -> Lengths:
     return _lengths(high - floor, high, 3 * rows.shape[1] + INPUT_ROUNDINGS)
 
 
-def form_lengths(rows: Array, grams: Grams, multipliers: Array) -> Lengths:
+def form_lengths(rows: Array, grams: Grams, multipliers: Array, *_: Array) -> Lengths:
     """sqrt(xᵀAx) for each row x, where A = Σ λ_k G_k."""
     squares = (dot(rows, grams.matrices.combine(multipliers)) * rows).sum(1)
     fixed = lax.stop_gradient((grams, multipliers))
@@ -79,7 +97,7 @@ def inverse_lengths(rows: Array, grams: Grams, multipliers: Array, T: Array) -> 
     is_proved = rho < 1
     rho = jnp.where(is_proved, rho, 0)
     length = norm_up(dot(rows, T))
-    error = prediction_error(rows, norm_up(T)) + 2 * math.sqrt(UNDERFLOW)
+    error = predictions(rows, norm_up(T)).error + 2 * math.sqrt(UNDERFLOW)
     low = (length * (1 - rounding(2 * len(T) + 16)) - error) / jnp.sqrt(1 + rho)
     return _lengths(low, jnp.where(is_proved, (length + error) / jnp.sqrt(1 - rho), jnp.inf), 0)
 
@@ -91,8 +109,8 @@ def chance_of_error(
 
     Without `signs`, each row has the label that β gives it.
     """
-    scores = (X * beta).sum(1)
-    leads = (jnp.abs(scores) if signs is None else signs * scores) - prediction_error(X, beta)
+    scores, error = predictions(X, beta)
+    leads = (jnp.abs(scores) if signs is None else signs * scores) - error
     leads = jnp.where(underflow(X, 1) == 0, 0, leads)
     deviation = jnp.where(leads < 0, deviations.low, deviations.high)
     is_usable = (deviation > 0) & (deviation < jnp.inf) & (jnp.abs(leads) < jnp.inf)

@@ -81,6 +81,22 @@ def test_indexes_that_disagree_are_refused_and_the_advice_works(bound):
     assert bound(rows, y.loc[rows.index]) == bound(rows, Y)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X, y: jb.fit(X, y, F, loss="hinge"),
+        lambda X, y: jb.ridge(X, y, F),
+        lambda X, y: jb.minimize_bound(X, y, F),
+        lambda X, y: jb.margin_pac_bayes(X, y, BETA, margin=1.0),
+        lambda X, y: jb.covering_bound(X, y, BETA, F, margin=0.5, row_norm=9.0),
+        lambda X, y: jb.trace_bound(X, F, mask=y > 0),
+    ],
+)
+def test_every_function_of_a_sample_refuses_them(call):
+    with pytest.raises(ValueError, match="different indexes"):
+        call(pd.DataFrame(X), pd.Series(Y).sort_values())
+
+
 def plain(delta=0.05, loss=None):
     return jb.risk_bound(0.1, 0.02, 500, delta=delta, loss=loss)
 
