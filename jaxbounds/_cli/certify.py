@@ -91,7 +91,10 @@ def _certify(
             **{name: getattr(options, name) for name in passed_on},
         )
     except ValueError as error:
-        raise InputError(_advising_options(str(error))) from None
+        message = str(error)
+        for argument, option in _ADVICE.items():
+            message = re.sub(argument, option, message)
+        raise InputError(message) from None
     record.update(
         mapped_features=report.preparation.X.shape[1],
         unlabeled_rows=0 if data.unlabeled is None else len(data.unlabeled),
@@ -102,12 +105,6 @@ def _certify(
     if options.save:
         _save(report.best, data, options)
     return report
-
-
-def _advising_options(message: str) -> str:
-    for argument, option in _ADVICE.items():
-        message = re.sub(argument, option, message)
-    return message
 
 
 def _labels(data: Dataset, options: Namespace) -> pd.Series | np.ndarray:
@@ -136,19 +133,16 @@ def _chosen(positive: str, names: dict[Any, str]) -> list[Any]:
     def value(text: str) -> Decimal:
         return Decimal(digits(word(text)))
 
-    def matches(text: str) -> list[Any]:
+    def match(text: str) -> Any:
         """ARFF keeps the case of its classes, so an exact match goes first."""
         for form in (str.strip, word, value):
-            if found := [label for label, name in names.items() if form(name) == form(text)]:
-                return found
-        return []
+            found = [label for label, name in names.items() if form(name) == form(text)]
+            if len(found) == 1:
+                return found[0]
+        raise InputError(f"--positive: there is no class {text!r}, only {listed(names.values())}.")
 
     texts = [positive] if positive in names.values() else positive.split(",")
-    for text in texts:
-        if len(matches(text)) != 1:
-            classes = listed(names.values())
-            raise InputError(f"--positive: there is no class {text!r}, only {classes}.")
-    return [matches(text)[0] for text in texts]
+    return list(map(match, texts))
 
 
 def _save(entry: Entry, data: Dataset, options: Namespace) -> None:

@@ -1,6 +1,7 @@
 """The options of the commands, and their help."""
 
 import argparse
+import contextlib
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -12,35 +13,22 @@ from jaxbounds._study.features import KINDS
 from jaxbounds._sweep.results import printable
 
 _EXAMPLES = """\
-examples:
   jaxbounds demo
-  jaxbounds certify patients.csv --label diagnosis --save model.json
-  jaxbounds predict model.json new-patients.csv
-  jaxbounds sweep data/ --radius 1,2,4 --energy 0.1,1 --csv > bounds.csv
-"""
-_CERTIFY_EXAMPLES = """\
-examples:
-  jaxbounds certify patients.csv --label diagnosis --ignore name,ward
+  jaxbounds certify patients.csv --label diagnosis --ignore name,ward --save model.json
   jaxbounds certify wine.csv --label quality --positive 7,8 --features rbf --json
   jaxbounds certify concrete.csv --clip 20 --signs cement=+,water=-
   jaxbounds certify few.csv --unlabeled many.csv --smoothness 0.5 --must-link twins.csv
   jaxbounds certify tables/ --features auto --resume progress/ --csv > certificates.csv
-
-Choose the options and the seed before you see a result. Keeping the best of several runs
-voids the certificate.
-"""
-_PREDICT_EXAMPLES = """\
-examples:
-  jaxbounds certify patients.csv --save model.json
   jaxbounds predict model.json new-patients.csv > labels.csv
+  jaxbounds predict model.json bare.csv --header 0 --label 1
   jaxbounds predict model.json ward.xlsx --sheet March --json
-"""
-_SWEEP_EXAMPLES = """\
-examples:
   jaxbounds sweep data/
   jaxbounds sweep a.csv b.xlsx --radius 1,2,4 --energy 0.1,1 --csv > bounds.csv
   jaxbounds sweep data/ --smoothness 0.01,0.1,1 --resume progress/ --json
 """
+_NO_SECOND_TRY = """
+Choose the options and the seed before you see a result. Keeping the best of several runs
+voids the certificate."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,25 +37,23 @@ class _Parser(argparse.ArgumentParser):
 
 
 def make_parser() -> argparse.ArgumentParser:
-    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
-    parser = _Parser(
-        "jaxbounds",
-        description="Generalization bounds for linear models with side knowledge.",
-        epilog=_EXAMPLES,
-        **style,
-    )
+    def page(name: str, purpose: str, more: str = "") -> dict[str, Any]:
+        examples = (line for line in _EXAMPLES.splitlines(True) if f"jaxbounds {name}" in line)
+        style = argparse.RawDescriptionHelpFormatter
+        epilog = f"examples:\n{''.join(examples)}{more}"
+        return {"description": purpose, "epilog": epilog, "formatter_class": style}
+
+    def command(name: str, purpose: str, more: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, **page(name, purpose, more))
+
+    purpose = "Generalization bounds for linear models with side knowledge."
+    parser = _Parser("jaxbounds", **page("", purpose))
     parser.add_argument("--version", action="version", version=f"jaxbounds {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-
-    def command(name: str, purpose: str, examples: str) -> argparse.ArgumentParser:
-        return commands.add_parser(
-            name, help=purpose, description=purpose, epilog=examples, **style
-        )
-
-    command("demo", "A tour of the library on bundled data.", "example:\n  jaxbounds demo")
-    _certify(command("certify", "Trains on each file and certifies the error.", _CERTIFY_EXAMPLES))
-    _predict(command("predict", "Applies a saved model to a file.", _PREDICT_EXAMPLES))
-    _sweep(command("sweep", "Bounds the complexity for files and constants.", _SWEEP_EXAMPLES))
+    command("demo", "A tour of the library on bundled data.")
+    _certify(command("certify", "Trains on each file and certifies the error.", _NO_SECOND_TRY))
+    _predict(command("predict", "Applies a saved model to a file."))
+    _sweep(command("sweep", "Bounds the complexity for files and constants."))
     return parser
 
 
@@ -84,9 +70,8 @@ def _certify(parser: argparse.ArgumentParser) -> None:
     add("--soft", action="store_true", help="let the labels overrule the knowledge and the signs")
     add("--save", type=Path, metavar="MODEL", help="write the best model and its certificate")
     parser.set_defaults(no_label=False)
-    _knowledge(
-        parser, "Constants are in units of f: log odds, or for --clip the label's own.", False
-    )
+    meaning = "Constants are in units of f: log odds, or for --clip the label's own."
+    _knowledge(parser, meaning, grid=False)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -105,7 +90,7 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
     add("--draws", type=_whole(2), default=1024, metavar="N", help="for Monte Carlo (1024)")
     add("--no-label", action="store_true", help="every column is a feature")
     meaning = "Constants are scale-free: 1 is what a random β on the sphere gives."
-    _knowledge(parser, f"{meaning}\nEvery combination of them gets a row.", True)
+    _knowledge(parser, f"{meaning}\nEvery combination of them gets a row.", grid=True)
 
 
 def _shared(parser: argparse.ArgumentParser, features: list[str]) -> None:
@@ -161,11 +146,9 @@ def _knowledge(parser: argparse.ArgumentParser, meaning: str, grid: bool) -> Non
 
 def _checked(convert: Any, holds: Callable[[Any], bool], words: str) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
-        try:
+        with contextlib.suppress(ValueError):
             if holds(value := convert(text)):
                 return value
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"must be {words}, got {text!r}")
 
     return parse

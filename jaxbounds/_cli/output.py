@@ -1,9 +1,7 @@
 """Results go to standard output, and everything else to standard error."""
 
 import csv
-import io
 import json
-import math
 import re
 import sys
 from collections.abc import Mapping
@@ -32,29 +30,19 @@ def exit_status(files: list[Record]) -> int:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_plain(value), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN and no ∞."""
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    # JSON has no NaN and no ∞, so they become null.
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2))
 
 
 def print_csv(records: list[Record]) -> None:
-    def inert(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    def inert(text: str) -> str:
+        return f"'{text}" if _FORMULA.match(text) else text
 
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    csv.writer(text, lineterminator="\n").writerow(records[0])
+    print(*records[0], sep=",")
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for record in records:
-        cells = (printable(cell) if isinstance(cell, str) else cell for cell in record.values())
-        writer.writerow(map(inert, cells))
-    sys.stdout.write(text.getvalue())
+        writer.writerow(inert(printable(c)) if isinstance(c, str) else c for c in record.values())
 
 
 def print_table(records: list[Record], rounding: Mapping[str, str]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxbounds._tables.notation import Notation
+from jaxbounds._tables.notation import exact
 from jaxbounds._tables.sheet import Column, InputError, Sheet, check_size, listed
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{},]|[^\s{},%]+""")
@@ -35,8 +35,10 @@ class _Attribute(NamedTuple):
     def column(self, number: int, cells: list[str]) -> Column:
         if self.declared:
             return Column(self.name, number, pd.Categorical([cell or None for cell in cells]))
-        notation = Notation(decimal="." if self.is_numeric else "", dates=self.dates)
-        return Column(self.name, number, np.array(cells, "T"), notation)
+        if self.is_numeric:
+            values = np.array([float(cell or "nan") for cell in cells])
+            return Column(self.name, number, exact(values, cells))
+        return Column(self.name, number, np.array(cells, "T"), self.dates)
 
 
 def read_arff(text: str) -> Sheet:

@@ -44,8 +44,8 @@ class Parser:
         known = known or Notation()
         notation = Notation(
             missing=(*known.missing, *map(word, self.hints.missing)),
-            decimal=column.notation.decimal or self.hints.decimal or "",
-            dates=column.notation.dates or known.dates,
+            decimal=self.hints.decimal or "",
+            dates=column.dates or known.dates,
             is_verbatim=known.is_verbatim or column.is_nominal,
         )
         return read_column(column.cells, notation, self.mark or known.decimal)

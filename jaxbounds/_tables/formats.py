@@ -138,23 +138,22 @@ def _read_libsvm(text: bytes) -> Sheet:
             raise InputError(f"it is LIBSVM with several labels or none at line {k}. Keep one.")
 
     def features(part: bytes) -> Any:
-        X, _ = load(io.BytesIO(part), zero_based=True)
-        check_size(len(lines), X.shape[1] - 1, "features", is_text=True)
-        return X
+        try:
+            return load(io.BytesIO(part), zero_based=True)[0]
+        except (ValueError, OverflowError):
+            for k, line in lines.items():
+                with _damage(f"LIBSVM file, at line {k}"):
+                    load(io.BytesIO(line), zero_based=True)
+            raise
 
     def cells(index: int) -> Iterator[bytes]:
         found = map(re.compile(rb"\s0*%d:(\S+)" % index).search, lines.values())
         return (pair[1] if pair else b"0" for pair in found)
 
-    try:
-        # The start of a file that is too large shows that at once.
-        features(b"".join(io.BytesIO(text).readlines(2**20)))
-        X = features(text)
-    except (ValueError, OverflowError) as error:
-        for k, line in {} if isinstance(error, InputError) else lines.items():
-            with _damage(f"LIBSVM file, at line {k}"):
-                features(line)
-        raise
+    # The start of a file that is too large shows that at once.
+    for part in (b"".join(io.BytesIO(text).readlines(2**20)), text):
+        X = features(part)
+        check_size(len(lines), X.shape[1] - 1, "features", is_text=True)
     label = _column("label", 0, np.array([line.split(None, 1)[0] for line in lines.values()]))
     # A feature goes by its index, as in the file.
     dense, indices = X.toarray(order="F"), range(0 if (X.indices == 0).any() else 1, X.shape[1])
@@ -171,16 +170,15 @@ def _read_parquet(file: BinaryIO) -> Sheet:
         schema, metadata, columns = parquet.schema_arrow, parquet.metadata, []
         # Each number of a vector counts.
         groups = map(metadata.row_group, range(metadata.num_row_groups))
-        cells = sum(one.column(k).num_values for one in groups for k in range(one.num_columns))
-        check_size(metadata.num_rows, cells // max(metadata.num_rows, 1))
+        count = sum(one.column(k).num_values for one in groups for k in range(one.num_columns))
+        check_size(metadata.num_rows, count // max(metadata.num_rows, 1))
         # A column at a time, and in batches, since decoding takes several times the cells' memory.
         for k, field in enumerate(schema):
             batches = parquet.iter_batches(_BATCH_ROWS, columns=[field.name])
             place = schema.get_all_field_indices(field.name).index(k)
             chunks = (batch.column(place) for batch in batches)
-            columns.append(
-                Column(field.name, k + 1, _arrow_cells(pa.chunked_array(chunks, field.type)))
-            )
+            cells = _arrow_cells(pa.chunked_array(chunks, field.type))
+            columns.append(Column(field.name, k + 1, cells))
             pa.default_memory_pool().release_unused()
     # pandas saves its index last. In front, it is not taken for the label.
     index = (schema.pandas_metadata or {}).get("index_columns", [])

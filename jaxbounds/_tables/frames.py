@@ -106,27 +106,31 @@ def vector(cell: Any) -> np.ndarray | None:
 def aligned(name: str, rows: Any, labels: Sequence[Hashable]) -> "pd.DataFrame":
     """`rows` with the columns of X: matched by name where both have names, else by position."""
     table, labels = as_table(name, rows, whole=set(labels)), list(labels)
-    given, positions = list(table.columns), list(range(len(labels)))
+    if (order := _order(name, list(table.columns), labels, is_frame(rows))) != sorted(order):
+        table = table.iloc[:, order]
+    # `set_axis` would copy the cells under pandas 2.
+    table = table.copy(deep=False)
+    table.columns = labels
+    return table
+
+
+def _order(name: str, given: list[Any], labels: list[Hashable], has_names: bool) -> list[int]:
     # A file turns the name 2 into "2".
-    for form in (lambda label: label, str) if is_frame(rows) or given == labels else ():
+    for form in (lambda label: label, str) if has_names else ():
         places = {form(label): k for k, label in enumerate(given)}
         if len(places) == len(given) == len(labels) and set(places) == set(map(form, labels)):
-            order = [places[form(label)] for label in labels]
-            return _named(table if order == positions else table.iloc[:, order], labels)
+            return [places[form(label)] for label in labels]
+    advice, positions = "Select the same columns in both.", list(range(len(labels)))
     if labels != positions and given != list(range(len(given))):
-        raise ValueError(
-            f"{name} must have the columns of the labelled rows, but lacks "
-            f"{[c for c in labels if c not in given]} and adds "
-            f"{[c for c in given if c not in labels]}. Select the same columns in both."
-        )
+        lacks, adds = [c for c in labels if c not in given], [c for c in given if c not in labels]
+        cause = f"the columns of the labelled rows, but lacks {lacks} and adds {adds}"
+        raise ValueError(f"{name} must have {cause}. {advice}")
     if len(given) != len(labels):
-        raise ValueError(
-            f"{name} must have the {len(labels)} columns of the labelled rows, got {len(given)}. "
-            "Select the same columns in both."
-        )
+        cause = f"the {len(labels)} columns of the labelled rows, got {len(given)}"
+        raise ValueError(f"{name} must have {cause}. {advice}")
     if all(isinstance(c, Integral) for c in given) and given != sorted(given):
-        warnings.warn(f"The columns of {name}, {given}, are matched by position.", stacklevel=4)
-    return _named(table, labels)
+        warnings.warn(f"The columns of {name}, {given}, are matched by position.", stacklevel=5)
+    return positions
 
 
 def stacked(tables: Sequence["pd.DataFrame"]) -> "pd.DataFrame":
@@ -223,13 +227,6 @@ def _is_final(dtype: Any) -> bool:
         return as_array(np.empty(0, dtype)).dtype == dtype
     kept = pd.CategoricalDtype | pd.StringDtype | pd.DatetimeTZDtype | pd.Float64Dtype
     return isinstance(dtype, kept)
-
-
-def _named(table: "pd.DataFrame", labels: list[Hashable]) -> "pd.DataFrame":
-    """`set_axis` would copy the cells under pandas 2."""
-    table = table.copy(deep=False)
-    table.columns = labels
-    return table
 
 
 def _disagree(first: Any, second: Any) -> bool:

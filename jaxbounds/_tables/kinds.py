@@ -14,7 +14,6 @@ from jaxbounds._tables.notation import (
     TRUTHS,
     Notation,
     days,
-    distinct,
     is_number,
     numbers,
     text_of,
@@ -137,7 +136,7 @@ def _needed_marks(cells: "pd.Series") -> set[str]:
     """The decimal marks that some cell needs. 1,234 needs neither, and 1,234,567 the point."""
     if cells.dtype.kind != "O":
         return set()
-    texts = [cell for cell in distinct(cells)[1] if isinstance(cell, str)]
+    texts = {cell for cell in cells.tolist() if isinstance(cell, str)}
 
     def is_needed(mark: str, other: str) -> bool:
         marked = (text for text in texts if mark in text or text.count(other) > 1)

@@ -1,6 +1,5 @@
 """How gaps, numbers and dates are written, and what a column's cells are worth under that."""
 
-import contextlib
 import datetime
 import re
 import unicodedata
@@ -69,27 +68,23 @@ def numbers(cells: "pd.Series", notation: Notation | None) -> tuple[np.ndarray, 
     marks = notation.marks if notation else "."
     unit = SECONDS_A_DAY if notation and notation.dates else 1
     is_text = np.zeros(len(cells), bool)
-    if cells.dtype.kind in "biuf":
+    if pd.api.types.infer_dtype(cells) in ("boolean", "integer", "floating", "mixed-integer-float"):
         values = cells.to_numpy(float, na_value=np.nan)
     elif cells.dtype.kind in "mM":
         # In nanoseconds, the year 9999 would overflow.
         is_date = cells.dtype.kind == "M"
         spans = cells - pd.Timestamp(0, unit="s", tz=cells.dt.tz) if is_date else cells
         values = spans.dt.total_seconds().to_numpy(float) / unit
-    elif unit > 1 or (values := _plain(cells.tolist(), marks)) is None:
+    else:
         codes, found = distinct(cells)
-        values = np.array([_value(cell) for cell in found]) / unit
-        texts = [text_of(cell) for cell in found]
-        if notation and (written := [k for k, cell in enumerate(found) if isinstance(cell, str)]):
-            texts = list(map(notation.spelled, texts))
-            words = [texts[k] for k in written]
-            if notation.dates:
-                values[written] = days(words, notation.dates)
-            else:
-                values[written] = [_word_value(text, marks) for text in words]
-        gaps = NUMBER_GAPS if notation else GAPS
-        is_text = (np.isnan(values) & [text.casefold() not in gaps for text in texts])[codes]
-        values = values[codes]
+        values = np.array([_value(cell, marks[0], notation) for cell in found]) / unit
+        spelled, gaps = (notation.spelled, NUMBER_GAPS) if notation else (str, GAPS)
+        if notation and notation.dates:
+            written = [k for k, cell in enumerate(found) if isinstance(cell, str)]
+            values[written] = days([spelled(found[k]) for k in written], notation.dates)
+        unread = np.flatnonzero(np.isnan(values))
+        texts = [k for k in unread if spelled(text_of(found[k])).casefold() not in gaps]
+        values, is_text = values[codes], np.isin(codes % len(found), texts)
     for text in notation.missing if notation else ():
         gap = exact(np.array([digits(text, marks)], float), [text], marks)
         values = np.where(exact(values, cells, marks) == gap, np.nan, values)
@@ -173,28 +168,17 @@ def seconds(cell: Any) -> Any:
     return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
 
 
-def _word_value(text: str, marks: str) -> float:
-    if clock := _CLOCK.fullmatch(text):
-        return float(np.dot(list(map(float, clock.groups("0"))), [SECONDS_A_DAY, 3600, 60, 1]))
-    return TRUTHS.get(text, float(digits(text, marks)))
-
-
-def _value(cell: Any) -> float:
+def _value(cell: Any, mark: str, notation: Notation | None) -> float:
+    # Most cells take this fast way. Python would also read 1_000.
     try:
-        return np.nan if isinstance(cell, str) and "_" in cell else float(seconds(cell))
+        if not isinstance(cell, str):
+            return float(seconds(cell))
+        if "_" not in cell and (mark == "." or "." not in cell):
+            return float(cell.replace(mark, "."))
     except (TypeError, ValueError):
+        pass
+    if not (notation and isinstance(cell, str)):
         return np.nan
-
-
-def _plain(cells: list[Any], marks: str) -> np.ndarray | None:
-    """The fast way, for cells that Python reads as floats but for the mark and the usual gaps."""
-    kinds = set(map(type, cells))
-    if kinds <= {float, int, bool}:
-        return np.array(cells, float)
-    if kinds == {str} and "_" not in (whole := "".join(cells)):
-        texts = ["nan" if cell in ("", "?", "NA") else cell for cell in cells]
-        for mark in marks:
-            if MARKS.strip(mark) not in whole:
-                with contextlib.suppress(ValueError):
-                    return np.array([float(text.replace(mark, ".")) for text in texts])
-    return None
+    if clock := _CLOCK.fullmatch(text := notation.spelled(cell)):
+        return float(np.dot(list(map(float, clock.groups("0"))), [SECONDS_A_DAY, 3600, 60, 1]))
+    return TRUTHS.get(text, float(digits(text, notation.marks)))

@@ -70,19 +70,9 @@ def read_table(
         raise ValueError(f"separator must be one character, got {separator!r}.")
     if header is not None and (type(header) is not int or header < 0):
         raise ValueError(f"header must be a line counted from 1, or 0 for none, got {header!r}.")
-    hints = Hints(
-        label=None if label is None else str(label),
-        no_label=no_label,
-        ignore=_texts(ignore),
-        keep=_texts(keep),
-        categorical=_texts(categorical),
-        missing=_texts(missing),
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        header=header,
-        sheet=sheet,
-    )
+    name = None if label is None else str(label)
+    several = _texts(ignore), _texts(keep), _texts(categorical), _texts(missing)
+    hints = Hints(name, no_label, *several, header, separator, decimal, encoding, sheet)
     try:
         with blaming(path):
             data = read_dataset(Path(path), hints, None if unlabeled is None else Path(unlabeled))

@@ -10,7 +10,6 @@ import pandas as pd
 
 from jaxbounds._numerics.checks import MOST_CELLS
 from jaxbounds._tables.frames import coordinates
-from jaxbounds._tables.notation import Notation
 
 # Text takes many times the memory and the time of numbers.
 MOST_TEXT_CELLS = 100_000_000
@@ -22,20 +21,20 @@ class InputError(ValueError):
 
 
 class Hints(NamedTuple):
-    """What the user says about a file. Each field up to `sheet` is the option of that name."""
+    """What the user says about a file. Each field up to `group` is the option of that name."""
 
     label: str | None = None
     no_label: bool = False
-    group: str | None = None
     ignore: Sequence[str] = ()
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
     missing: Sequence[str] = ()
+    header: int | None = None
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
-    header: int | None = None
     sheet: str | None = None
+    group: str | None = None
     # Rows are known by their position, so one of gaps counts, and a doubtful one is refused.
     every_record: bool = False
     # A model's names and categories tell a header from rows, however few those are.
@@ -45,12 +44,12 @@ class Hints(NamedTuple):
 
 @dataclass(eq=False)
 class Column:
-    """A file's column, with its place counted from 1, and the notation that its format declares."""
+    """A file's column, with its place counted from 1, and the date formats that it declares."""
 
     name: str
     number: int
     stored: Any
-    notation: Notation = field(default_factory=Notation)
+    dates: Sequence[str] = ()
 
     @property
     def is_text(self) -> bool:
