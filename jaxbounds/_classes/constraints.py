@@ -33,26 +33,6 @@ class Norm(Constraint):
     is_norm = True
 
     @property
-    def is_squared(self) -> bool:
-        return self.squared
-
-    @property
-    def is_sum_of_squares(self) -> bool:
-        return self.squared
-
-    @property
-    def is_ellipsoidal(self) -> bool:
-        return self.q in (2, math.inf)
-
-    @property
-    def is_ball(self) -> bool:
-        return self.matrix is None
-
-    @property
-    def is_round_ball(self) -> bool:
-        return self.is_ball and self.q == 2
-
-    @property
     def radius(self) -> Array:
         """The bound on the norm itself."""
         return safe.steep_sqrt(self.constant) if self.squared else self.constant
@@ -77,9 +57,6 @@ class Norm(Constraint):
 
     def inner(self, p: int) -> tuple[Block, ...]:
         return (self._block(p, min(1.0, self._holder(p))),)
-
-    def stretch(self, p: int) -> float:
-        return max(1.0, 1 / self._holder(p))
 
     def evened(self) -> Self:
         if self.matrix is None or self.q == math.inf:
@@ -130,14 +107,8 @@ class Quadratic(Constraint):
 
     matrix: Array
     semidefinite: bool = field(metadata=STATIC)
-
-    @property
-    def is_convex(self) -> bool:
-        return self.semidefinite
-
-    @property
-    def is_squared(self) -> bool:
-        return True
+    squared = True
+    words = "βᵀAβ"
 
     def left_side(self, beta: Array) -> Array:
         return (beta * dot(self.matrix, beta)).sum()
@@ -148,9 +119,6 @@ class Quadratic(Constraint):
         # The trace of an indefinite matrix can vanish, so its eigenvalues count by magnitude.
         _, vectors = linalg.eigh(self.matrix)
         return safe.sqrt(jnp.abs((vectors * dot(self.matrix, vectors)).sum(0)).sum())
-
-    def formula(self) -> str:
-        return "βᵀAβ"
 
     def outer(self, p: int) -> tuple[Block, ...]:
         if self.semidefinite:
@@ -171,14 +139,9 @@ class Products(Constraint):
 
     left: Array
     right: Array
-
-    @property
-    def is_convex(self) -> bool:
-        return False
-
-    @property
-    def is_squared(self) -> bool:
-        return True
+    squared = True
+    semidefinite = False
+    words = "(uᵀβ)(vᵀβ)"
 
     def left_side(self, beta: Array) -> Array:
         products = dot(self.left, beta) * dot(self.right, beta)
@@ -186,9 +149,6 @@ class Products(Constraint):
 
     def size(self, p: int) -> Array:
         return safe.sqrt(safe.norm(self.left, axis=1)) * safe.sqrt(safe.norm(self.right, axis=1))
-
-    def formula(self) -> str:
-        return "(uᵀβ)(vᵀβ)"
 
     def outer(self, p: int) -> tuple[Block, ...]:
         kept, radius = _indefinite_radius(jnp.broadcast_to(self.constant, len(self.left)))
@@ -212,15 +172,13 @@ class Halfspaces(Constraint):
     matrix: Array
     has_weight = False
     is_linear = True
+    words = "Cβ"
 
     def left_side(self, beta: Array) -> Array:
         return dot(self.matrix, beta)
 
     def size(self, p: int) -> Array:
         return safe.norm(self.matrix, axis=1)
-
-    def formula(self) -> str:
-        return "Cβ"
 
     def inner(self, p: int) -> tuple[Block, ...]:
         off = jnp.broadcast_to(self.constant == jnp.inf, len(self.matrix))
@@ -245,6 +203,7 @@ class Cones(Constraint):
     matrix: Array
     slopes: Array
     has_weight = False
+    words = "‖Mβ‖₂ − aᵀβ"
 
     @property
     def is_on_coefficients(self) -> bool:
@@ -261,9 +220,6 @@ class Cones(Constraint):
     def size(self, p: int) -> Array:
         copies = p if self.matrix.ndim == 0 else 1
         return safe.norm(self.matrix) * math.sqrt(copies) + safe.norm(self.slopes, axis=1)
-
-    def formula(self) -> str:
-        return "‖Mβ‖₂ − aᵀβ"
 
     def inner(self, p: int) -> tuple[Block, ...]:
         # The norm and the slope each get half of the constant.

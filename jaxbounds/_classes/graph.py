@@ -15,6 +15,7 @@ from jaxbounds._classes.neighbours import nearest
 from jaxbounds._classes.shapes import single
 from jaxbounds._numerics import checks, linalg
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
+from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.solve import solved
 
@@ -55,6 +56,7 @@ def graph_smoothness(
 
 def edge_list(edges: Any, weights: Numbers | None, m: int) -> tuple[Numbers, Numbers | None]:
     """The edges and weights of an adjacency matrix on m rows. A list of edges stays as it is."""
+    require_paired(edges=edges, weights=weights)
     is_dense_adjacency = m != 2 and getattr(edges, "shape", None) == (m, m)
     if checks.is_traced(edges) or not (is_dense_adjacency or hasattr(edges, "toarray")):
         return edges, weights

@@ -13,9 +13,15 @@ from jax import Array
 from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.compilation import compiled
-from jaxbounds._numerics.precision import Tree, nonzero_product, result_type, same_floats
-from jaxbounds._numerics.wide import wide, widened
+from jaxbounds._numerics.formula import formula
+from jaxbounds._numerics.namespace import namespace
+from jaxbounds._numerics.precision import (
+    Tree,
+    in_float64,
+    nonzero_product,
+    result_type,
+    same_floats,
+)
 from jaxbounds._verified.outward import round_up
 
 
@@ -63,7 +69,8 @@ class LinearClass:
     @property
     def constants(self) -> Array:
         """The right-hand sides, one for each term. An array counts by its largest finite entry."""
-        return _constants(same_floats([term.constant for term in self.terms]))
+        constants = same_floats([term.constant for term in self.terms])
+        return jnp.asarray(namespace(constants).stack([largest_finite(c) for c in constants]))
 
     def with_constants(self, values: Numbers) -> "LinearClass":
         """The same class with other right-hand sides, in the order of `constants`.
@@ -80,8 +87,14 @@ class LinearClass:
             for term, value in zip(self.terms, np.asarray(values), strict=True):
                 if term.is_never_negative:
                     checks.within(f"values, for {term.name},", value, checks.NOT_NEGATIVE)
-        constants = [term.constant for term in self.terms]
-        return self._with(_moved_constants(result_type(self, values), constants, values))
+        constants, dtype = [term.constant for term in self.terms], result_type(self, values)
+        if checks.is_traced((constants, values)):
+            values = safe.nan_unless(jnp.isfinite(values), jnp.asarray(values, dtype))
+            constants = [jnp.asarray(constant, dtype) for constant in constants]
+        else:
+            dtype = np.result_type(dtype, values.dtype)
+            constants, values = in_float64((constants, values))
+        return self._with([_moved(c, values[k], dtype) for k, c in enumerate(constants)])
 
     def violation(self, beta: Numbers) -> Array:
         """The most by which `beta` exceeds a right-hand side: 0 inside the class.
@@ -102,10 +115,10 @@ class LinearClass:
         pairs = zip(self.terms, constants, strict=True)
         return LinearClass(tuple(term.with_constant(constant) for term, constant in pairs))
 
-    def _with_checked(self, beta: Numbers) -> tuple[np.dtype, "LinearClass", Array]:
+    def _with_checked(self, beta: Numbers) -> tuple["LinearClass", Array]:
         beta = checks.finite("beta", beta, (1, 2))
         require_meaning(checked_class(self, beta.shape[0], "beta"), beta)
-        return result_type(self, beta), unnamed(self), beta
+        return unnamed(self), beta
 
     def __repr__(self) -> str:
         return "LinearClass(\n" + "".join(f"  {_describe(term)}\n" for term in self.terms) + ")"
@@ -166,51 +179,35 @@ def unnamed(tree: Tree) -> Tree:
     return jax.tree.map(blanked, tree, is_leaf=is_term)
 
 
-def largest_constant(term: Constraint) -> Array:
-    """The largest finite entry of the term's constant, or 0 if there is none."""
-    return _largest(term.constant)
+def largest_finite(constant: Array) -> Array:
+    """The largest entry of a term's constant that is not +∞, or 0 if there is none."""
+    xp = namespace(constant)
+    largest = xp.where(constant == np.inf, -np.inf, constant).max()
+    return xp.where(largest == -np.inf, 0, largest)
 
 
-def _largest(constant: Array) -> Array:
-    if constant.ndim == 0:
-        return jnp.where(constant == jnp.inf, 0, constant)
-    largest = jnp.where(constant == jnp.inf, -jnp.inf, constant).max()
-    return jnp.where(largest == -jnp.inf, 0, largest)
-
-
-@compiled
-def _constants(constants: list[Array]) -> Array:
-    return jnp.stack([_largest(constant) for constant in constants])
-
-
-def _moved(constant: Array, value: Array) -> Array:
-    off = constant == jnp.inf
+def _moved(constant: Array, value: Array, dtype: np.dtype) -> Array:
+    xp, off = namespace(constant), constant == np.inf
     if constant.ndim > 0:
-        old, entries = _largest(constant), jnp.where(off, 0, constant)
+        old, entries = largest_finite(constant), xp.where(off, 0, constant)
         scalable = ((old > 0) & (value >= 0)) | ((old < 0) & (value < 0))
-        scaled = nonzero_product(safe.divide(entries, old), value)
-        value = jnp.where(scalable, scaled, entries - old + value)
-    return jnp.where(off, jnp.inf, value)
+        scaled = entries / xp.where(scalable, old, 1) * value
+        # A constant that underflows would state an equality.
+        least = float(np.finfo(jax.dtypes.canonicalize_dtype(dtype)).tiny)
+        scaled = xp.where((entries > 0) & (value > 0), xp.maximum(scaled, least), scaled)
+        value = xp.where(scalable, scaled, entries - old + value)
+    return xp.where(off, np.inf, value).astype(dtype)
 
 
-@functools.partial(compiled, static_argnums=0)
-def _moved_constants(dtype: np.dtype, constants: list[Array], values: Array) -> list[Array]:
-    values = safe.nan_unless(jnp.isfinite(values), values.astype(dtype))
-    return [_moved(constant.astype(dtype), values[k]) for k, constant in enumerate(constants)]
-
-
-@functools.partial(wide, static_argnums=0)
+@formula
 def _violation(dtype: np.dtype, F: LinearClass, beta: Array) -> Array:
-    F, beta = widened((F, beta))
     excess = safe.largest(jnp.hstack([term.excess(beta) for term in F.terms]))
     valid = is_valid(F) & safe.all_finite(beta)
     return safe.nan_unless(valid, jnp.maximum(excess, 0)).astype(dtype)
 
 
-@functools.partial(wide, static_argnums=0)
+@formula
 def _constants_around(dtype: np.dtype, F: LinearClass, beta: Array) -> list[Array]:
-    F, beta = widened((F, beta))
-
     def fitted(term: Constraint) -> Array:
         usage, movable = term.usage(beta), term.is_movable
         factor = jnp.where(usage == 0, float(np.finfo(dtype).eps), usage)

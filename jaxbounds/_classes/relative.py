@@ -5,7 +5,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass, checked_class, unnamed
 from jaxbounds._classes.term import Constraint
@@ -57,10 +57,11 @@ def _absolute(term: Constraint, radius: Array, p: int | None) -> Constraint:
 def _absolute_constant(term: Constraint, radius: Array, p: int) -> Array:
     off, size = term.constant == jnp.inf, term.size(p)
     multiple, typical = jnp.where(off, 0, term.constant), radius * size / math.sqrt(p)
-    if term.is_squared:
-        constant = multiple * typical**2
-    else:
-        constant = jnp.sign(multiple) * safe.sqrt(jnp.abs(multiple)) * typical
+    # The 0 of an equality stays 0 at any size, and its own slope may be infinite or NaN.
+    typical = jnp.where(multiple == 0, lax.stop_gradient(typical), typical)
+    root = safe.steep_sqrt(jnp.where(multiple < 0, -multiple, multiple))
+    length = jnp.where(multiple < 0, -root, root) * typical
+    constant = multiple * typical**2 if term.squared else length
     # A constant that underflows would state an equality.
     lost = (constant == 0) & (multiple > 0) & (radius > 0) & (size > 0)
     valid = term.is_valid() & ~lost.any() & safe.all_finite(constant)

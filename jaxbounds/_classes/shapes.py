@@ -26,26 +26,26 @@ _SEMIDEFINITE_TOLERANCE = 16 * float(np.finfo(np.float32).eps)
 
 def single(term: Constraint) -> LinearClass:
     """The class with this one term, which keeps every digit of its numbers."""
-    parts = jax.tree.map(_kept, term, is_leaf=lambda node: isinstance(node, Difference))
     # Concrete leaves stay concrete inside a caller's `jit`, so errors can still name them.
     with jax.ensure_compile_time_eval():
-        return LinearClass((jax.tree.map(_own_copy, parts),))
+        kept = jax.tree.map(_kept, term, is_leaf=lambda node: isinstance(node, Difference))
+        return LinearClass((jax.tree.map(_placed, kept),))
 
 
 def _kept(part: Any) -> Any:
-    is_matrix = not isinstance(part, Difference) and part.ndim == 2
-    return Difference.holding(part) if is_matrix and _is_too_wide(part) else part
+    """A copy, so that the caller's later edits stay out. A `Difference` has its own arrays."""
+    if isinstance(part, Difference | jax.Array):
+        return part
+    return Difference.holding(part) if part.ndim == 2 and _is_too_wide(part) else np.array(part)
+
+
+def _placed(leaf: Any) -> Any:
+    """`jnp.asarray` would compile for each shape."""
+    return leaf if isinstance(leaf, jax.Array) or _is_too_wide(leaf) else jax.device_put(leaf)
 
 
 def _is_too_wide(array: Any) -> bool:
     return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
-
-
-def _own_copy(leaf: Any) -> Any:
-    """The caller's later edits stay out. `jnp.asarray` would compile for each shape."""
-    if isinstance(leaf, jax.Array):
-        return leaf
-    return np.array(leaf) if _is_too_wide(leaf) else jax.device_put(np.array(leaf))
 
 
 def row_constants(name: str, value: Numbers, rows: int, allowed: Range) -> Array:
@@ -161,14 +161,21 @@ def coefficient_bounds(lower: Numbers, upper: Numbers) -> LinearClass:
             f"got shapes {lower.shape} and {upper.shape}."
         )
     (p,), xp = shapes.pop(), jnp if checks.is_traced((lower, upper)) else np
-    dtype = result_type(lower, upper)
+    dtype, rows = result_type(lower, upper), np.eye(p, dtype=np.float32)
     dtype = np.float64 if xp is np and any(map(_is_too_wide, (lower, upper))) else dtype
+    C: Any = np.concatenate([rows, -rows])
+    # Where the cast rounds an end, its row is scaled alike, and so states the same half-space.
+    scales = np.concatenate([np.broadcast_to(_rounding(end, dtype), p) for end in (upper, lower)])
+    C = C if (scales == 1).all() else Difference.holding(scales[:, None] * C, np.float32)
     lower, upper = (xp.broadcast_to(xp.asarray(end, dtype), p) for end in (lower, upper))
-    checks.within(
-        "upper − lower", cast(Array, upper - lower), Range(lambda x: x >= 0, "at least 0")
-    )
+    gaps = checks.within("upper − lower", cast(Array, upper - lower), checks.UPPER_BOUND)
     d: Any = xp.concatenate([upper, -lower])
-    d = d if xp is np else safe.nan_unless((lower <= upper).all(), d)
-    identity = np.eye(p, dtype=np.float32)
-    C: Any = np.concatenate([identity, -identity])
+    d = d if xp is np else safe.nan_unless(~jnp.isnan(gaps).any(), d)
     return single(Halfspaces(name="coefficient_bounds", matrix=C, constant=d))
+
+
+def _rounding(end: Array, dtype: Any) -> Any:
+    """The factor by which a cast changes a concrete end."""
+    exact = np.ones(()) if checks.is_traced(end) else np.asarray(end, float)
+    exact = np.where((abs(exact) < np.finfo(dtype).max) & (exact != 0), exact, 1)
+    return exact.astype(dtype) / exact

@@ -2,8 +2,9 @@
 
 import abc
 import dataclasses
+import math
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -42,9 +43,15 @@ class Constraint(abc.ABC):
     constant: Array
     name: str = field(metadata=STATIC)
     # Whether γ weighs the term. The trace bound leaves the others out.
-    has_weight: ClassVar[bool] = True
-    is_linear: ClassVar[bool] = False
-    is_norm: ClassVar[bool] = False
+    has_weight = True
+    is_linear = False
+    is_norm = False
+    # The left side in words.
+    words = ""
+    # Whether the left side grows with the square of β, so that the constant's root is a length.
+    squared = False
+    semidefinite = True
+    q = 2.0
 
     @property
     def dimension(self) -> int | None:
@@ -53,31 +60,30 @@ class Constraint(abc.ABC):
 
     @property
     def is_convex(self) -> bool:
-        return True
+        return self.semidefinite
 
     @property
     def is_squared(self) -> bool:
-        """Whether the left side grows with the square of β. The constant's root is a length."""
-        return False
+        return self.squared
 
     @property
     def is_sum_of_squares(self) -> bool:
         """Whether the left side is computed as ‖Mβ‖², so that rounding moves its root."""
-        return False
+        return self.is_norm and self.squared
 
     @property
     def is_ellipsoidal(self) -> bool:
         """Whether the term is exactly the intersection of its ellipsoids."""
-        return self.has_weight
+        return self.has_weight and self.q in (2, math.inf)
 
     @property
     def is_ball(self) -> bool:
         """Whether it is an ℓq ball around 0."""
-        return False
+        return self.is_norm and vars(self)["matrix"] is None
 
     @property
     def is_round_ball(self) -> bool:
-        return False
+        return self.is_ball and self.q == 2
 
     @property
     def is_on_coefficients(self) -> bool:
@@ -102,9 +108,8 @@ class Constraint(abc.ABC):
     def size(self, p: int) -> Array:
         """sqrt(tr A) for the constraint's matrix A, shaped like the left side."""
 
-    @abc.abstractmethod
     def formula(self) -> str:
-        """The left side in words."""
+        return self.words
 
     def outer(self, p: int) -> tuple[Block, ...]:
         """Ellipsoids around the term."""
@@ -113,10 +118,6 @@ class Constraint(abc.ABC):
     def inner(self, p: int) -> tuple[Block, ...]:
         """Ellipsoids inside the term, if it holds 0."""
         return self.outer(p)
-
-    def stretch(self, p: int) -> float:
-        """The norm that the term bounds is at most this many times that of its ellipsoid."""
-        return 1.0
 
     def count_weights(self, p: int) -> int:
         """How many ellipsoids `outer` gives."""
@@ -150,7 +151,7 @@ class Constraint(abc.ABC):
         # Terms of the left side that underflow would count next to a constant this small.
         is_small = constant.min() < tiny(beta) / eps(beta)
         scale = jnp.where(is_small, 1 / eps(beta), jnp.ones((), beta.dtype))
-        ratios = self.left_side(beta * scale) / (constant * scale ** (2 if self.is_squared else 1))
+        ratios = self.left_side(beta * scale) / (constant * scale ** (2 if self.squared else 1))
         return safe.largest(jnp.where(self.is_movable & ~(ratios < 0), ratios, 0))
 
     def magnitude(self, beta: Array) -> Array:

@@ -109,13 +109,7 @@ def finite_class_complexity(
 
 @functools.partial(wide, static_argnums=(0, 1), size=lambda _, draws, *a: draws * a[1].size)
 def _sample(
-    dtype: np.dtype,
-    draws: int,
-    key: Array,
-    values: Array,
-    differences: Any,
-    delta: Array,
-    mask: Array | None,
+    dtype: Any, draws: int, key: Array, values: Array, differences: Any, delta: Array, mask: Any
 ) -> Estimate:
     values, differences, delta = widened((values, differences, delta))
     # Differences first, so that the mean's rounding is small next to them.
@@ -142,19 +136,12 @@ def _sample(
     # 0 is in the hull, so R̂ is at least half of E|σᵀf| for each f, which Khintchine bounds.
     least = round_down((longest - error) / math.sqrt(8), roundings=4 * size**1.5 + 16)
     sure = ClosedForms(least, jnp.float64(jnp.inf), longest + error)
-    result = estimate(maxima + error, maxima - error, jnp.asarray(True), sure, delta, "rademacher")
+    exact = estimate(maxima + error, maxima - error, jnp.asarray(True), sure, delta, "rademacher")
     # These do not bound the variance, as `ClosedForms.upper` has to.
     lemma = _hull_bound(lax.stop_gradient(values), 1.0, mask, size=size)
     centred_lemma = sure.lipschitz * math.sqrt(2 * math.log(size))
-    ceiling = jnp.stack([lemma, centred_lemma, largest.sum() + error]).min()
-    result = dataclasses.replace(
-        result,
-        mean=round_up(result.mean, dtype),
-        stderr=result.stderr.astype(dtype),
-        lower=round_down(jnp.minimum(result.lower, ceiling), dtype),
-        upper=round_up(jnp.minimum(result.upper, ceiling), dtype),
-        variance=result.variance.astype(dtype),
-        variance_bound=round_up(result.variance_bound, dtype),
-        mgf_bound=round_up(result.mgf_bound, dtype),
-    )
-    return safe.nan_unless(valid, result)
+    upper = jnp.stack([exact.upper, lemma, centred_lemma, largest.sum() + error]).min()
+    exact = dataclasses.replace(exact, upper=upper)
+    result = jax.tree.map(lambda x: x if x.dtype == bool else round_up(x, dtype), exact)
+    lower = round_down(jnp.minimum(exact.lower, upper), dtype)
+    return safe.nan_unless(valid, dataclasses.replace(result, lower=lower))

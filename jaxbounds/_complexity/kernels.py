@@ -4,6 +4,8 @@ The textbook formula is a difference that cancels, and a search over γ finds th
 So the search only proposes a matrix Y, and `_verified/kernel.py` gives a value for any Y.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,13 +15,11 @@ from jaxbounds._numerics.bisection import first_float
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.envelope import optimal_value
 from jaxbounds._numerics.formula import formula
+from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._numerics.precision import dot, eps, is_float, nonzero_product
 from jaxbounds._verified.kernel import KernelClass, above_rounding, kernel_root
 from jaxbounds._verified.outward import round_up
 from jaxbounds._verified.predictions import underflow
-
-# The relative and the absolute error of a Gram matrix's entries.
-_Errors = tuple[float, float]
 
 
 def kernel_trace_bound(
@@ -57,18 +57,19 @@ def kernel_trace_bound(
         >>> print(f"{jb.kernel_trace_bound(rbf_kernel(X), 5.0, **knowledge):.3f}")
         0.120
     """
+    require_paired(K_XX=K_XX, K_XU=K_XU, mask=mask)
     diagonal, mask = _checked_diagonal(K_XX, mask)
     radius = checks.constant("radius", radius, NOT_NEGATIVE)
     missing = [name for name, x in {"K_XU": K_XU, "K_UU": K_UU, "c": c}.items() if x is None]
     if len(missing) == 3 and operator is None:
-        return _ball_bound(diagonal, radius, mask, errors=_coarsest(K_XX))
+        return _bound(diagonal, radius, None, mask, errors=_coarsest(K_XX))
     if missing:
         raise TypeError(f"Knowledge needs K_XU, K_UU and c together. Pass {' and '.join(missing)}.")
 
-    knowledge = _checked_knowledge(len(diagonal), K_XU, K_UU, operator, mask)
-    F = KernelClass(diagonal, *knowledge, radius, checks.constant("c", c, NOT_NEGATIVE))
-    coarsest = _coarsest(K_XX, K_XU, K_UU, F.diagonal, F.K_XU, F.K_UU)
-    bound = _knowledge_bound(F, mask, errors=coarsest)
+    cross, inner, operator = _checked_knowledge(len(diagonal), K_XU, K_UU, operator, mask)
+    knowledge = cross, inner, operator, checks.constant("c", c, NOT_NEGATIVE)
+    errors = _coarsest(K_XX, K_XU, K_UU, diagonal, cross, inner)
+    bound = _bound(diagonal, radius, knowledge, mask, errors=errors)
     if not checks.is_traced(bound) and np.isnan(bound):
         raise ValueError(
             "K_XX, K_XU and K_UU must come from one positive semidefinite kernel, but together "
@@ -77,11 +78,9 @@ def kernel_trace_bound(
     return bound
 
 
-def _coarsest(*matrices: Numbers) -> _Errors:
-    """By the types in which the matrices came."""
-    types = [jnp.finfo(matrix.dtype) for matrix in matrices if is_float(matrix)] or [
-        np.finfo(float)
-    ]
+def _coarsest(*matrices: Numbers) -> tuple[float, float]:
+    """The relative and the absolute error of the entries, by the types in which they came."""
+    types = [np.finfo(float), *(jnp.finfo(x.dtype) for x in matrices if is_float(x))]
     # XLA reads subnormal numbers as 0, except those of float16.
     steps = [one.smallest_subnormal if one.dtype == np.float16 else one.tiny for one in types]
     return max(float(one.eps) for one in types), max(map(float, steps))
@@ -125,30 +124,23 @@ def _checked_knowledge(
 
 
 @formula
-def _ball_bound(
-    dtype: np.dtype, diagonal: Array, radius: Array, mask: Array | None, errors: _Errors
+def _bound(
+    dtype: np.dtype, diagonal: Array, radius: Array, knowledge: Any, mask: Any, errors: tuple
 ) -> Array:
-    return round_up(_of_ball(errors, diagonal, radius, mask), dtype, len(diagonal) + 16)
-
-
-def _of_ball(errors: _Errors, diagonal: Array, radius: Array, mask: Array | None) -> Array:
     (diagonal, n), (relative, step) = safe.counted_rows(diagonal, mask), errors
     trace = diagonal.sum() + underflow(diagonal)
     if relative > np.finfo(np.float32).eps:
         # Half precision has rounded the diagonal too much to take it as given.
         trace = trace * (1 + relative) + n * step
     bound = nonzero_product(radius, safe.sqrt(trace) / n)
-    return safe.nan_unless(safe.all_finite(diagonal) & (diagonal >= 0).all(), bound)
-
-
-@formula
-def _knowledge_bound(dtype: np.dtype, F: KernelClass, mask: Array | None, errors: _Errors) -> Array:
-    ball = _of_ball(errors, F.diagonal, F.radius, mask)
-    (diagonal, n), (K_XU, _) = safe.counted_rows(F.diagonal, mask), safe.counted_rows(F.K_XU, mask)
-    F = above_rounding(F._replace(diagonal=diagonal, K_XU=K_XU), *errors)
-    root, _ = optimal_value(_solve, kernel_root, F)
-    valid = safe.all_finite(F) & (jnp.diag(F.K_UU) >= 0).all()
-    return safe.nan_unless(valid, round_up(jnp.minimum(root / n, ball), dtype, len(diagonal) + 16))
+    valid = safe.all_finite(diagonal) & (diagonal >= 0).all()
+    if knowledge is not None:
+        K_XU, K_UU, operator, c = knowledge
+        F = KernelClass(diagonal, safe.counted_rows(K_XU, mask)[0], K_UU, operator, radius, c)
+        F = above_rounding(F, relative, step)
+        bound = jnp.minimum(optimal_value(_solve, kernel_root, F)[0] / n, bound)
+        valid &= safe.all_finite(F) & (jnp.diag(F.K_UU) >= 0).all()
+    return safe.nan_unless(valid, round_up(bound, dtype, len(diagonal) + 16))
 
 
 def _solve(problem: KernelClass) -> tuple[Array, Array]:

@@ -130,7 +130,7 @@ def slackened(
             term = term.evened()
             miss = jnp.maximum(_tolerated_miss(term, sizes, dtype), _LEAST_CONSTANT)
             # Under a square the class opens like √c.
-            opening = (STEEP if term.is_squared else 1) * term.constant
+            opening = (STEEP if term.squared else 1) * term.constant
             constant = jnp.where(constant == 0, miss + opening, constant)
         elif sampled and not term.has_weight:
             size = jnp.abs(jnp.where(constant == jnp.inf, 0, constant))
@@ -174,7 +174,7 @@ def least_widening(F: LinearClass, beta: Array) -> Array:
     for term in (term for term in F.terms if term.has_weight):
         usage = jnp.where(term.is_movable, _left_side_up(term, beta) / term.constant, 0)
         usage = jnp.maximum(usage.max(), 0)
-        multiples.append(jnp.sqrt(usage) if term.is_squared else usage)
+        multiples.append(jnp.sqrt(usage) if term.squared else usage)
     return jnp.maximum(jnp.stack(multiples).max() * (1 + rounding(16)), 1)
 
 
@@ -200,5 +200,5 @@ def least_multiple(terms: Iterable[Constraint], beta: Array) -> Array:
     terms, multiples = tuple(terms), [jnp.zeros((), beta.dtype)]
     require_meaning(LinearClass(terms), beta)
     for term in terms:
-        multiples.append(safe.sqrt(term.usage(beta)) if term.is_squared else term.usage(beta))
+        multiples.append(safe.sqrt(term.usage(beta)) if term.squared else term.usage(beta))
     return safe.largest(jnp.stack(multiples))

@@ -57,7 +57,7 @@ def _fixed_excess(term: Constraint, beta: Array) -> Array:
     """Over the constants of 0 or less, as a length."""
     fixed = term.constant <= 0
     excess = jax.nn.relu(jnp.where(fixed, term.excess(beta), 0))
-    return (safe.sqrt(excess) if term.is_squared else excess).mean()
+    return (safe.sqrt(excess) if term.squared else excess).mean()
 
 
 @compiled

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbounds._classes.linear_class import LinearClass, largest_constant
+from jaxbounds._classes.linear_class import LinearClass, largest_finite
 from jaxbounds._classes.term import Constraint
 
 # η. A finer grid rounds less and pays more; the two balance near here for any useful bound.
@@ -32,7 +32,7 @@ class Tuned(NamedTuple):
 def stretched(term: Constraint, factor: Array) -> Constraint:
     """The term with its positive constants `factor` times as long."""
     movable = term.is_movable
-    longer = jnp.where(movable, term.constant, 0) * (factor**2 if term.is_squared else factor)
+    longer = jnp.where(movable, term.constant, 0) * (factor**2 if term.squared else factor)
     return term.with_constant(jnp.where(movable, longer, term.constant))
 
 
@@ -53,9 +53,9 @@ def on_grid(F: LinearClass, used: tuple[bool, ...], unit: Array, smooth: bool) -
 def _on_grid(term: Constraint, unit: Array, smooth: bool) -> tuple[Constraint, Array]:
     # A negative constant would not grow with the others. At 0 it needs no grid.
     term = term.with_constant(jnp.where(term.constant < 0, 0, term.constant))
-    largest = largest_constant(term)
+    largest = largest_finite(term.constant)
     tuned = largest > 0
-    log_length = jnp.log(jnp.where(tuned, largest, 1)) / (2 if term.is_squared else 1)
+    log_length = jnp.log(jnp.where(tuned, largest, 1)) / (2 if term.squared else 1)
     place = (log_length - jnp.log(unit)) * _SPREAD
     if smooth:
         index = jnp.sqrt((place + 0.5) ** 2 + 0.25) + 0.5

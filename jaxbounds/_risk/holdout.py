@@ -76,7 +76,7 @@ def holdout_on_host(
     return _host_certificate(_checked(y, predicted, classes, clip, np.asarray(delta), None))
 
 
-class _Rows(NamedTuple):
+class _HeldOut(NamedTuple):
     y: Split
     predicted: Split
     classes: Split | None
@@ -85,16 +85,16 @@ class _Rows(NamedTuple):
     delta: Array
 
 
-def _checked(y: Any, predicted: Any, classes: Any, clip: Any, delta: Any, mask: Any) -> _Rows:
+def _checked(y: Any, predicted: Any, classes: Any, clip: Any, delta: Any, mask: Any) -> _HeldOut:
     if clip is not None:
         if classes is not None:
             raise ValueError("classes is for labels, and clip for regression. Pass one of them.")
         clip = checks.constant("clip", clip, checks.POSITIVE)
     paired = labels.paired(y, predicted, classes, mask, real=clip is not None)
-    return _Rows(*paired, clip, inputs.failure_probability(delta))
+    return _HeldOut(*paired, clip, inputs.failure_probability(delta))
 
 
-def _certificate(rows: _Rows) -> Certificate:
+def _certificate(rows: _HeldOut) -> Certificate:
     """From float64, on the host or inside `wide`."""
     xp = namespace(rows)
     counted, log_inv_delta = rows.mask, -xp.log(rows.delta)
@@ -119,13 +119,13 @@ def _certificate(rows: _Rows) -> Certificate:
     return Certificate(*parts, rows.delta, method, False, assumptions, quantity, ceiling=ceiling)
 
 
-def _host_certificate(rows: _Rows) -> Certificate:
+def _host_certificate(rows: _HeldOut) -> Certificate:
     # One JAX array, even a mask, would move the work to JAX's float32.
     return _certificate(in_float64(jax.device_get(rows)))
 
 
 @functools.partial(wide, static_argnums=0)
-def _traced_certificate(dtype: np.dtype, rows: _Rows) -> Certificate:
+def _traced_certificate(dtype: np.dtype, rows: _HeldOut) -> Certificate:
     rows = widened(rows)
     counted = [jnp.where(rows.mask, labels.high, 0) for labels in (rows.y, rows.predicted)]
     valid = safe.all_finite(counted, rows.clip, rows.delta) & rows.mask.any()

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbounds._numerics import checks, safe
+from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.precision import tiny
@@ -69,7 +69,7 @@ def _risk_bound(dtype: np.dtype, numbers: tuple, loss: Loss, expected: bool) -> 
         method, log_inv_delta = "Rademacher, expected complexity", log_inv_delta / 4
     elif draws is not None:
         method, assumptions = "Rademacher, Monte Carlo", (*assumptions, FIXED_KEY)
-        error = safe.sqrt(mgf_bound + underflow(mgf_bound)) / jnp.sqrt(draws)
+        error = jnp.sqrt(mgf_bound + tiny(mgf_bound)) / jnp.sqrt(draws)
     complexity += underflow(complexity)
     parts = rademacher_parts(empirical, complexity, error, n, loss, log_inv_delta)
     exact = Certificate(*parts, delta, method, False, assumptions, loss.quantity, (), loss.ceiling)

@@ -147,3 +147,25 @@ def test_a_direction_counts_whose_entry_of_the_inverse_underflows():
     X = np.diag([1e19] + [1e-3] * 11)
     F = jb.energy(np.diag([1.8e19] + [2.0] * 6 + [0.5] * 5), 1.0) & BALL
     assert 1 <= jb.trace_bound(X, F) * 12 * 1.8 < 1.01
+
+
+def test_a_float64_end_keeps_its_digits_beside_a_traced_one():
+    # Float32 rounds the upper end to 1e6.
+    def excess(lower):
+        F = jb.coefficient_bounds(lower, [1e6 + 0.02, np.inf])
+        return F.violation([1e6 + 0.01, 1e6]), F.violation([1e6 + 0.03, 1e6])
+
+    assert np.array(jax.jit(excess)(1e6)) == pytest.approx([0, 0.01], rel=1e-5)
+
+
+def test_new_constants_keep_their_digits():
+    F = (BALL & jb.bounded_labels(U[:2], [1.0, 0.5])).with_constants([0.7, 0.1])
+    assert np.hstack([term.constant for term in F.terms]).tolist() == [0.7, 0.1, 0.05]
+
+
+def test_a_zero_has_its_slope_as_a_multiple_and_as_a_weight(x64):
+    def excess(weight):
+        return jb.graph_smoothness(STEPS, PAIRS, 0.0, WEIGHTS + weight).violation(np.ones(3))
+
+    assert jax.grad(excess)(0.0) == pytest.approx(np.square(PAIRED.sum(1)).sum())
+    assert jax.grad(lambda c: jb.relative(jb.bounded_labels(U, c), 1.0).constants[0])(0.0) > 1e9

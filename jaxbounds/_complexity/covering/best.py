@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbounds._classes.ellipsoids import outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._complexity.covering import image, lattice, volume
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.precision import nonzero_product
 from jaxbounds._solvers.trace import TOLERANCES, enclosure, largest_norm
 
@@ -27,8 +25,6 @@ class Sizes(NamedTuple):
     # The same or less, but good only as a threshold: its γ does not minimize it, so no
     # gradient comes from the solution.
     threshold: Array
-    # ‖X‖_op, if F has a ball.
-    stretch: Array | None
 
 
 def log_covering_number(
@@ -55,40 +51,34 @@ def log_covering_number(
         >>> print(f"{jb.log_covering_number(X, jb.ball(1.0), 0.1):.1f}")
         15.2
     """
-    return _least_bound(*image.checked_arguments(X, F, eps, mask, needs_ball=False))
+    arguments = image.checked_arguments(X, F, eps, mask, needs_ball=False)
+    return image.log_covering(arguments, by=_least_bound)
 
 
-@formula
-def _least_bound(
-    dtype: np.dtype, X: Array, F: LinearClass, eps: Array, mask: Array | None
-) -> Array:
-    rows, design = image.design_of(X, mask)
-    sizes, eps, p = measure(rows, design, F, dtype), design.length(eps), X.shape[1]
+def _least_bound(design: image.Design, F: LinearClass, eps: Array) -> Array:
+    sizes, (rows, p) = measure(design, F), design.rows.shape
     bounds = [
         volume.ellipsoid(sizes.width, jnp.minimum(design.n, design.columns), eps),
         lattice.hull(design, sizes.hull, eps, smooth=True),
     ]
     # Without a cut, the ellipsoid's bound is never above this one.
-    if sizes.stretch is not None and image.has_halfspaces(F):
-        bounds.append(volume.cut_ball(F, p, sizes.stretch, eps))
-        if len(X) >= p:
-            cut = volume.cut_ellipsoid(volume.cuts_of(rows, design, F), p, eps)
-            bounds.append(jnp.where(design.n >= p, cut, jnp.inf))
-    value = jnp.where(eps >= sizes.threshold, 0, image.least(bounds, eps))
-    return image.result(dtype, design, F, eps, value)
+    if image.balls(F) and image.has_halfspaces(F):
+        bounds.append(volume.cut_ball(design, F, eps))
+        if rows >= p:
+            bounds.append(jnp.where(design.n >= p, volume.cut_ellipsoid(design, F, eps), jnp.inf))
+    return jnp.where(eps >= sizes.threshold, 0, image.least(bounds, eps))
 
 
-def measure(rows: Array, design: image.Design, F: LinearClass, dtype: np.dtype) -> Sizes:
+def measure(design: image.Design, F: LinearClass) -> Sizes:
     """The part that does not depend on ε."""
-    p, stretch = rows.shape[1], None
+    rows, p = design.rows, len(design.norms)
     width = jnp.minimum(image.hull_radius(design, F, 2), image.box_radius(design, F))
     longest_axis = width
     # Balls need no search, and no p × p matrix.
     if any(term.has_weight and not term.is_ball for term in F.terms):
-        best = enclosure(rows, outer_ellipsoids(F, p), tolerance=TOLERANCES[dtype])
+        best = enclosure(rows, outer_ellipsoids(F, p), tolerance=TOLERANCES[design.dtype])
         width, longest_axis = jnp.minimum(width, best.root), largest_norm(best)
     outer = hull = jnp.minimum(width, image.hull_radius(design, F))
     if image.balls(F):
-        stretch = image.operator_norm(rows)
-        outer = jnp.minimum(hull, nonzero_product(image.round_radius(F, p), stretch))
-    return Sizes(width, hull, outer, jnp.minimum(outer, longest_axis), stretch)
+        outer = jnp.minimum(hull, nonzero_product(image.round_radius(F, p), design.operator_norm))
+    return Sizes(width, hull, outer, jnp.minimum(outer, longest_axis))

@@ -71,15 +71,15 @@ def _levels(
     dtype: np.dtype, X: Array, F: LinearClass, radii: Array | None, mask: Array | None
 ) -> tuple[Array, Array]:
     """D, and the radii in decreasing order."""
-    rows, design = image.design_of(X, mask)
-    length = measure(rows, design, F, dtype).outer
+    design = image.design_of(X, mask, dtype)
+    length = measure(design, F).outer
     bounded = length != jnp.inf
     outer = nonzero_product(jnp.where(bounded, length, 0), 1 / jnp.sqrt(design.n))
     if radii is None:
         radii = jnp.maximum(jnp.where(outer > 0, outer, 1) * _FRACTIONS, np.finfo(dtype).tiny)
     outer = round_up(jnp.where(bounded, outer, jnp.inf), dtype, design.roundings)
     radii = jnp.minimum(-jnp.sort(-radii), np.finfo(dtype).max).astype(dtype)
-    return safe.nan_unless(image.is_usable(design, F), outer), radii
+    return safe.nan_unless(design.is_usable(F), outer), radii
 
 
 @functools.partial(wide, static_argnums=0)

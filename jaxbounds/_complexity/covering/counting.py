@@ -38,12 +38,10 @@ def log_constrained_lattice_covering(
 
     It enumerates on the host, so it works under neither `jit` nor `grad`.
 
+    F needs a ball among its terms. The other arguments are those of `log_covering_number`.
+
     Args:
-        X: The sample, of shape (n, p).
-        F: A class with a ball among its terms.
-        eps: The radius ε in the norm ‖·‖₂/√n: a scalar, or a vector of radii.
         limit: The most lattice points to go through for one radius.
-        mask: Which rows count.
 
     Raises:
         ValueError: If the lattice has more points than `limit`.

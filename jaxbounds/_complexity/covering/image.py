@@ -6,19 +6,20 @@ than the rounding of any size, and the sizes are plain float64.
 
 import functools
 import math
-from collections.abc import Iterable
-from typing import NamedTuple, cast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbounds._classes.constraints import Norm
 from jaxbounds._classes.linear_class import LinearClass, checked_sample, is_valid, unnamed
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
 from jaxbounds._numerics.envelope import optimal_value
+from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.precision import dot, gram, nonzero_product
 from jaxbounds._verified.ellipsoid import Image, largest_norm
 from jaxbounds._verified.outward import round_down, round_up
@@ -28,11 +29,18 @@ from jaxbounds._verified.predictions import underflow
 PLANE_ROUNDINGS = 128
 
 
-class Design(NamedTuple):
-    """The norms w of the columns of X, and n."""
+@dataclass(frozen=True)
+class Design:
+    """X with zeros in its masked rows, the norms w of its columns, n, and the result's type."""
 
+    rows: Array
     norms: Array
     n: Array
+    dtype: np.dtype
+
+    @functools.cached_property
+    def operator_norm(self) -> Array:
+        return operator_norm(self.rows)
 
     @property
     def columns(self) -> Array:
@@ -49,6 +57,9 @@ class Design(NamedTuple):
         length = jnp.minimum(eps * jnp.sqrt(self.n), np.finfo(float).max)
         return round_down(length, roundings=self.roundings)
 
+    def is_usable(self, F: LinearClass) -> Array:
+        return safe.all_finite(self.norms) & (self.n > 0) & is_valid(F)
+
 
 def checked_arguments(
     X: Numbers, F: LinearClass, eps: Numbers, mask: Numbers | None, needs_ball: bool = True
@@ -64,20 +75,18 @@ def checked_arguments(
     return X, unnamed(F), eps, mask
 
 
-def design_of(X: Array, mask: Array | None) -> tuple[Array, Design]:
-    """X with zeros in the rows that are masked out, and what the bounds need of it."""
+def design_of(X: Array, mask: Array | None, dtype: np.dtype) -> Design:
     rows, n = safe.counted_rows(X, mask)
-    return rows, Design(safe.norm(rows, axis=0) + underflow(rows, 0), n)
+    return Design(rows, safe.norm(rows, axis=0) + underflow(rows, 0), n, dtype)
 
 
-def is_usable(design: Design, F: LinearClass) -> Array:
-    return safe.all_finite(design) & (design.n > 0) & is_valid(F)
-
-
-def result(dtype: np.dtype, design: Design, F: LinearClass, eps: Array, value: Array) -> Array:
-    """A logarithm of a covering number, rounded up. It is NaN for bad input."""
-    value = round_up(value, dtype, 32 * len(design.norms) + 64)
-    return safe.nan_unless(is_usable(design, F) & (eps > 0), value)
+@formula
+def log_covering(dtype: Any, arguments: tuple, by: Callable[..., Array], **options: Any) -> Array:
+    """`by(design, F, ε√n)` for `checked_arguments`, rounded up. It is NaN for bad input."""
+    X, F, eps, mask = arguments
+    design = design_of(X, mask, dtype)
+    value = round_up(by(design, F, design.length(eps), **options), dtype, 32 * X.shape[1] + 64)
+    return safe.nan_unless(design.is_usable(F) & (eps > 0), value)
 
 
 def least(values: Iterable[Array], like: Array) -> Array:
@@ -87,7 +96,7 @@ def least(values: Iterable[Array], like: Array) -> Array:
 
 def balls(F: LinearClass) -> list[tuple[Array, float]]:
     """The radius and the exponent of each."""
-    return [(term.constant, cast(Norm, term).q) for term in F.terms if term.is_ball]
+    return [(term.constant, term.q) for term in F.terms if term.is_ball]
 
 
 def hull_radius(design: Design, F: LinearClass, largest_exponent: float = math.inf) -> Array:

@@ -2,13 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._complexity.covering import image
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.steps import refusing_derivative
 
 _STEP_FUNCTION = "The lattice count is a step function, and has no slope. Pass smooth=True."
@@ -26,13 +24,11 @@ def log_lattice_covering(
     This is Theorem 3.2 of Tulabandhula and Rudin, corrected, without its half-spaces:
     `log_constrained_lattice_covering` adds those.
 
+    F needs a ball among its terms. The other arguments are those of `log_covering_number`.
+
     Args:
-        X: The sample, of shape (n, p).
-        F: A class with a ball among its terms.
-        eps: The radius ε in the norm ‖·‖₂/√n: a scalar, or a vector of radii.
         smooth: The count is a step function, so a derivative raises. If True, return the bound
             K·asinh(p/K) + p·asinh(K/p) above it, at K = W²/ε² + 1.
-        mask: Which rows count.
 
     Examples:
         >>> X = np.ones((5, 10_000))
@@ -42,16 +38,11 @@ def log_lattice_covering(
     arguments = image.checked_arguments(X, F, eps, mask)
     if not smooth:
         arguments = refusing_derivative(arguments, _STEP_FUNCTION)
-    return _log_lattice_covering(*arguments, smooth=bool(smooth))
+    return image.log_covering(arguments, by=_of_balls, smooth=bool(smooth))
 
 
-@formula
-def _log_lattice_covering(
-    dtype: np.dtype, X: Array, F: LinearClass, eps: Array, mask: Array | None, smooth: bool
-) -> Array:
-    _, design = image.design_of(X, mask)
-    value = hull(design, image.hull_radius(design, F), design.length(eps), smooth)
-    return image.result(dtype, design, F, eps, value)
+def _of_balls(design: image.Design, F: LinearClass, eps: Array, smooth: bool) -> Array:
+    return hull(design, image.hull_radius(design, F), eps, smooth)
 
 
 def hull(design: image.Design, radius: Array, eps: Array, smooth: bool) -> Array:

@@ -1,7 +1,6 @@
 """Covering by volume: count the disjoint balls of radius ε/2 that fit around the class."""
 
 import math
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +11,10 @@ from jaxbounds._complexity.covering import image
 from jaxbounds._complexity.covering.cap import log_cap_fraction
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.precision import gram, nonzero_product
 from jaxbounds._solvers.factored import factored_matrix
 from jaxbounds._verified.outward import round_up
-from jaxbounds._verified.predictions import Lengths, inverse_lengths
+from jaxbounds._verified.predictions import inverse_lengths
 
 # This share of its mean eigenvalue is added to XᵀX. It keeps the metric definite.
 _RIDGE = 1e-5
@@ -31,33 +29,21 @@ def log_cap_covering(
     t = (d/‖a‖ + η)/(B + η). This is Theorem 3.1 of Tulabandhula and Rudin, corrected. It uses
     the half-space of F that cuts deepest, and an ℓ2 ball around any other ball.
 
-    Args:
-        X: The sample, of shape (n, p).
-        F: A class with a ball among its terms.
-        eps: The radius ε in the norm ‖·‖₂/√n: a scalar, or a vector of radii.
-        mask: Which rows count.
+    F needs a ball among its terms. The other arguments are those of `log_covering_number`.
 
     Examples:
         >>> F = jb.ball(1.0) & jb.halfspaces([[2.0]], 1.0)
         >>> print(f"{np.exp(jb.log_cap_covering([[1.0]], F, 0.1)):.1f}")
         16.0
     """
-    return _log_cap_covering(*image.checked_arguments(X, F, eps, mask))
+    return image.log_covering(image.checked_arguments(X, F, eps, mask), by=cut_ball)
 
 
-@formula
-def _log_cap_covering(
-    dtype: np.dtype, X: Array, F: LinearClass, eps: Array, mask: Array | None
-) -> Array:
-    rows, design = image.design_of(X, mask)
-    value = cut_ball(F, X.shape[1], image.operator_norm(rows), design.length(eps))
-    return image.result(dtype, design, F, eps, value)
-
-
-def cut_ball(F: LinearClass, p: int, stretch: Array, eps: Array) -> Array:
-    """The bound of `log_cap_covering`, where `stretch` is ‖X‖_op and `eps` is ε√n."""
+def cut_ball(design: image.Design, F: LinearClass, eps: Array) -> Array:
+    """The bound of `log_cap_covering`, where `eps` is ε√n."""
+    p = len(design.norms)
     radius = image.round_radius(F, p)
-    y = 2 * nonzero_product(radius, stretch) / eps
+    y = 2 * nonzero_product(radius, design.operator_norm) / eps
     if not image.has_halfspaces(F):
         return p * jnp.log1p(y)
     depth = safe.smallest(_planes(F, radius)[1])
@@ -80,37 +66,20 @@ def _planes(F: LinearClass, radius: Array) -> tuple[Array, Array]:
     return safe.divide(C, lengths[:, None]), jnp.maximum(depths, -1)
 
 
-class Cuts(NamedTuple):
-    """A ball's half-spaces, as they look in a metric just above XᵀX.
-
-    Attributes:
-        axis: The root mean square of the ball's axes in that metric.
-        depths: d/(B‖a‖) for each half-space.
-        shifts: m, how far a step in that metric moves each plane. It is 1 if X is isotropic.
-    """
-
-    axis: Array
-    depths: Array
-    shifts: Lengths
-
-
-def cuts_of(rows: Array, design: image.Design, F: LinearClass) -> Cuts:
-    p, length = rows.shape[1], safe.norm(design.norms)
+def cut_ellipsoid(design: image.Design, F: LinearClass, eps: Array) -> Array:
+    """`cut_ball` with the mean axis for the longest, at the cost of a plane that moves further."""
+    rows, p, length = design.rows, len(design.norms), safe.norm(design.norms)
     radius = image.round_radius(F, p)
     normals, depths = _planes(F, radius)
-    # The second term exceeds the rounding of the sums, so the metric stays above the true one.
+    # The second term exceeds the rounding of the sums, so the metric stays above XᵀX.
     ridge = _RIDGE + rows.size * np.finfo(float).eps
     metric = gram(safe.divide(rows, length)) + ridge / p * jnp.eye(p)
     root_mean = math.sqrt((1 + 2 * ridge) / p)
-    shifts = inverse_lengths(normals * root_mean, *factored_matrix(metric))
-    return Cuts(nonzero_product(radius, length * root_mean), depths, shifts)
-
-
-def cut_ellipsoid(cuts: Cuts, p: int, eps: Array) -> Array:
-    """`cut_ball` with the mean axis for the longest, at the cost of a plane that moves further."""
-    y, (low, high) = 2 * cuts.axis / eps[..., None], cuts.shifts
+    # m, how far a step in that metric moves each plane. It is 1 if X is isotropic.
+    low, high = inverse_lengths(normals * root_mean, *factored_matrix(metric))
+    y = 2 * nonzero_product(radius, length * root_mean) / eps[..., None]
     is_known = (low > 0) & (high < jnp.inf)
-    reach = cuts.depths * y + jnp.where(is_known, high, 0)
+    reach = depths * y + jnp.where(is_known, high, 0)
     shift = jnp.where(is_known, jnp.where(reach > 0, low, high), 1)
     t = jnp.where(is_known, reach / (jnp.sqrt(y + 1) * jnp.sqrt(y + shift**2)), 1)
     return _cut_volume(p, y[..., 0], t.min(-1))
