@@ -1,21 +1,21 @@
 """What every method for the support function takes and gives."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import dot
-from jaxbounds._numerics.safe import dual_exponent
 from jaxbounds._numerics.wide import widened
-from jaxbounds._verified.inequalities import Inequality, q_norm_up
+from jaxbounds._verified.inequalities import Inequality
 from jaxbounds._verified.support import Multipliers
+
+# Beyond this relative gap a point is no solution, and has no derivative.
+SOLVED = 2e-3
 
 
 @register_kind
@@ -71,6 +71,7 @@ class Options(NamedTuple):
         is_large: Whether running takes longer than compiling.
         on_average: Whether only the mean gap has to close, and β is not wanted.
         method: The module with the three stages, or for a fit the name of its loss.
+        has_interior: Whether 0 is known to lie well inside the class, and a ball bounds it.
     """
 
     dtype: np.dtype
@@ -78,6 +79,7 @@ class Options(NamedTuple):
     is_large: bool = False
     on_average: bool = False
     method: Any = None
+    has_interior: bool = False
 
 
 class Bracket(NamedTuple):
@@ -108,14 +110,9 @@ def lagrangian(
     """For each row of V and of B. At a solution it has the derivative of h."""
     value = (V * B).sum(1)
     for inequality, (y, t) in zip(inequalities, multipliers, strict=True):
-        prices = t
+        value += dot(inequality.prices(y, t), inequality.finite_bound)
         if y is not None:
             value -= (inequality.adjoint(y) * B).sum(1)
-        if t is not None:
-            value += (dot(t, inequality.slopes) * B).sum(1)  # pyright: ignore[reportArgumentType]
-        elif inequality.q == math.inf:
-            prices = jnp.abs(y)  # pyright: ignore[reportArgumentType]
-        else:
-            prices = q_norm_up(y, dual_exponent(inequality.q))[:, None]  # pyright: ignore
-        value += dot(prices, inequality.finite_bound)  # pyright: ignore[reportArgumentType]
+        if t is not None and inequality.slopes is not None:
+            value += (dot(t, inequality.slopes) * B).sum(1)
     return value

@@ -19,9 +19,11 @@ from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.conic import support as conic
 from jaxbounds._solvers.ellipsoids import diagonal, span
-from jaxbounds._solvers.problem import Directions, Options, Problem
+from jaxbounds._solvers.problem import SOLVED, Directions, Options, Problem
 from jaxbounds._solvers.result import Support
 from jaxbounds._solvers.stages import in_stages, work_type
+from jaxbounds._verified.feasible import holds_origin
+from jaxbounds._verified.inequalities import nan_slope_unless
 from jaxbounds._verified.outward import round_down, round_up
 
 TOLERANCE = 1e-3
@@ -32,6 +34,10 @@ _ROW_OVERHEAD, _ENTRY_COST = 16, 80
 _LARGE = 2**18
 # From this many features on, a factor of few rows is worth a method of its own.
 _WIDE = 129
+# A constraint that is this share of the ball's radius away from 0 is far from an equality.
+_ROOM = 1e-4
+# A ball of radius 0 is solved at this one, which no constant of another term is likely to reach.
+_OPENED = 2.0**-150
 
 
 def support(
@@ -115,7 +121,20 @@ def solve_support(problem: Problem, dtype: np.dtype, on_average: bool) -> Values
     """For a problem as it was given. With `on_average`, only the mean gap has to close."""
     is_large = support_size(problem) > _LARGE
     method = _method(problem.F, problem.X.shape[-1])
-    return _solve(Options(dtype, work_type(dtype, is_large), is_large, on_average, method), problem)
+    has_interior = method is conic and not is_large and _has_interior(problem.F)
+    options = Options(dtype, work_type(dtype, is_large), is_large, on_average, method, has_interior)
+    return _solve(options, problem)
+
+
+def _has_interior(F: LinearClass) -> bool:
+    """Whether concrete constants leave room around 0. Such a class needs a far smaller program."""
+    radii = [term.constant for term in F.terms if term.is_ball]
+    if not radii or checks.is_traced([term.constant for term in F.terms]):
+        return False
+    matrices = [x for x in jax.tree.leaves(F) if x.ndim == 2 and not checks.is_traced(x)]
+    entry = max((np.abs(np.asarray(matrix, float)).max() for matrix in matrices), default=1)
+    least = _ROOM * max(entry, 1) * np.asarray(radii[0], float).max()
+    return all(np.asarray(x.constant).min() > least ** (2 if x.is_squared else 1) for x in F.terms)
 
 
 def support_size(problem: Problem) -> int:
@@ -159,39 +178,56 @@ def _prepare(options: Options, given: Problem) -> tuple[Any, Any]:
         X, divisor = jnp.atleast_2d(problem.X), 1
         is_finite = jnp.isfinite(X).all(1)
         X, valid = jnp.where(is_finite[:, None], X, 0), valid & is_finite
-    shared, work = options.method.prepare(options, problem._replace(X=X))
-    return (problem, shared, divisor, valid), work
+    F, factor = (problem.F, 1.0) if options.has_interior else _opened(problem.F)
+    shared, work = options.method.prepare(options, problem._replace(F=F, X=X))
+    return (problem, shared, divisor, valid, factor), work
+
+
+def _opened(F: LinearClass) -> tuple[LinearClass, Any]:
+    """Near a radius of 0, values are proportional to it: the class at another, and their ratio."""
+    terms, factor = [], 1.0
+    for term in F.terms:
+        if term.is_ball:
+            is_point = (term.constant == 0).all() & holds_origin(F)
+            factor = jnp.where(is_point, term.constant.mean() / _OPENED, factor)
+            term = term.with_constant(jnp.where(is_point, _OPENED, term.constant))
+        terms.append(term)
+    return LinearClass(tuple(terms)), factor
 
 
 def _finish(options: Options, prepared: tuple[Any, ...], proposal: Any) -> Values:
-    (problem, shared, divisor, valid), dtype = prepared, options.dtype
+    (problem, shared, divisor, valid, factor), dtype = prepared, options.dtype
     upper, lower, beta, floor, empty, slack, sure = options.method.finish(options, shared, proposal)
     empty = empty | (upper == -jnp.inf).any()
-    if not options.on_average:
+    V, tol = lax.stop_gradient((jnp.atleast_2d(problem.X), problem.tol))
+
+    def is_closed(lower: Array, tol: Array) -> Array:
+        value = lax.stop_gradient(upper)
+        spare = tol * jnp.abs(value) + floor - (value - lax.stop_gradient(lower))
+        return ((spare.mean() if options.on_average else spare) >= 0) & (value < jnp.inf)
+
+    if options.on_average:
+        beta = None
+    else:
+        # Where every product vᵀβ is exactly 0, no allowance is needed.
         change = jnp.where(upper < jnp.inf, upper - lax.stop_gradient(upper), 0)
-        upper = jnp.where(_is_zero(problem), change, upper)
-    value, tol = lax.stop_gradient((upper, problem.tol))
-    spare = tol * jnp.abs(value) + floor - (value - lower)
-    converged = ((spare.mean() if options.on_average else spare) >= 0) & (value < jnp.inf)
-    lower = lax.stop_gradient(round_down(lower / divisor, dtype))
+        upper = jnp.where((V == 0).all(1), change, upper)
+        is_solved = is_closed((V * beta).sum(1), tol.clip(SOLVED))
+        beta = (factor * nan_slope_unless(is_solved[:, None], beta)).astype(dtype)
+    converged = is_closed(lower, tol) | (factor == 0)
+    upper, lower, slack, sure = jax.tree.map(
+        lambda part: part * factor / divisor, (upper, lower, slack * jnp.ones(()), sure)
+    )
+    lower = lax.stop_gradient(round_down(lower, dtype))
     if not options.on_average:
-        lower, beta = without_derivative(lower, problem[:2], "Support.lower"), beta.astype(dtype)
-    fields: Any = round_up(upper / divisor, dtype), lower, beta, converged
+        lower = without_derivative(lower, problem[:2], "Support.lower")
+    fields: Any = round_up(upper, dtype), lower, beta, converged
     fields = jax.tree.map(lambda field: safe.nan_unless(valid & ~empty, field.T).T, fields)
     if problem.X.ndim == 1:
         fields = jax.tree.map(lambda field: field[0], fields)
-    upper, lower, beta, converged = fields
-    slack = round_up(slack / divisor * jnp.ones(()), dtype)
-    sure = None if sure is None else tuple(round_up(jnp.stack(sure) / divisor, dtype))
-    return Values(upper, lower, beta, converged, empty, slack, sure)
-
-
-def _is_zero(problem: Problem) -> Array:
-    """Where every product vᵀβ is exactly 0, which needs no allowance."""
-    is_zero = (jnp.atleast_2d(problem.X) == 0).all(1)
-    for term in (term for term in problem.F.terms if term.is_ball):
-        is_zero |= (term.constant == 0).all()
-    return is_zero
+    slack, sure = lax.stop_gradient((slack, sure))
+    sure = None if sure is None else tuple(round_up(jnp.stack(sure), dtype))
+    return Values(*fields, empty=empty, slack=round_up(slack, dtype), sure=sure)
 
 
 _solve = in_stages(

@@ -7,25 +7,39 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._numerics.chunks import for_any_element
 from jaxbounds._numerics.precision import dot
-from jaxbounds._verified.inequalities import Inequality, product_rounding, q_norm_up
-from jaxbounds._verified.outward import UNDERFLOW, norm_up
+from jaxbounds._verified.equalities import Distances, distances, equations_of, stacked
+from jaxbounds._verified.inequalities import Inequality, product_rounding
+from jaxbounds._verified.outward import UNDERFLOW
 
-# An equality counts as met if a change of its row by so many times the products' error does it.
-_EQUALITY_ERRORS = 8
 # The share of its way that a point gives up, so that a cast keeps it in the class.
 _MARGIN = 1e-4
+# A point meets an equality up to rounding if it misses by so many times the products' error.
+_EQUALITY_ERRORS = 8
+
+
+class Flatness(NamedTuple):
+    """A constraint is an equality if moving the anchor by blur·units uses up its slack."""
+
+    units: Array
+    blur: Array | float
+    needs_proof: bool = True
 
 
 class Points(NamedTuple):
-    """Where `found`, a point of the class is within a few roundings of `size` from `beta`."""
+    """Where `found`, `beta` meets the inequalities, and the equalities up to rounding.
+
+    If that `is_proved`, a point of the class is within a few roundings of `size` from it.
+    """
 
     beta: Array
     size: Array
     found: Array
+    is_proved: Array | bool
 
 
 def holds_origin(F: LinearClass) -> Array:
@@ -33,76 +47,80 @@ def holds_origin(F: LinearClass) -> Array:
 
 
 def feasible_points(
-    inequalities: Sequence[Inequality], B: Array, dtype: np.dtype, margin: Any = _MARGIN
+    inequalities: Sequence[Inequality],
+    B: Array,
+    dtype: np.dtype,
+    margin: Any = _MARGIN,
+    flatness: Flatness | None = None,
 ) -> Points:
     """Each row of B, moved toward the last one, the anchor, until it meets the inequalities.
 
     It goes on by up to a share `margin` of the way, if a cast to `dtype` then keeps it inside.
     """
-    error = product_rounding(B.shape[1])
-    parts = zip(*(_excess(inequality, B) for inequality in inequalities), strict=True)
-    excess, size, blur = (jnp.concatenate(part, axis=-1) for part in parts)
-    excess += error * size
-    # A convex constraint lies below its chord. Equalities, which have no slack, have no say.
-    has_slack = excess[-1] < -blur * norm_up(B)[:, None]
+    error, sizes = product_rounding(B.shape[1]), jnp.abs(B)
+    excess, size = map(jnp.hstack, zip(*(_excess(part, B) for part in inequalities), strict=True))
+    excess = of_others = excess + error * size
+    is_proved = flatness is None
+    if flatness is not None:
+        reach = _reach(inequalities, flatness.units)
+        is_equality = ~(excess[-1] < -flatness.blur * reach)
+        if flatness.needs_proof:
+            factors, widths, is_proved = _distances(inequalities, is_equality, B, flatness.units)
+            of_others += jnp.outer(factors, _reach(inequalities, widths))
+            sizes += jnp.outer(factors, widths) / error
+        of_others = jnp.where(is_equality, -jnp.inf, of_others)
 
     def least_share(excess: Array) -> Array:
-        shares = jnp.where(has_slack & (excess > 0), excess / jnp.abs(excess - excess[-1]), 0)
+        """A convex constraint lies below its chord."""
+        shares = jnp.where(excess > 0, excess / jnp.abs(excess - excess[-1]), 0)
         return jnp.minimum(shares.max(1, keepdims=True) * (1 + error), 1)
 
-    def between(share: Array, rows: Array) -> Array:
+    def between(rows: Array) -> Array:
         return (1 - share) * rows + share * rows[-1]
 
-    share = least_share(excess)
+    share = least_share(of_others)
     if margin is not None:
-        further = least_share(excess + float(np.finfo(dtype).eps) / 2 * size)
+        further = least_share(of_others + float(np.finfo(dtype).eps) / 2 * size)
         share = jnp.where((share < further) & (further < share + margin), further, share)
-    beta = between(share, B)
-    is_met = between(share, excess) <= blur * norm_up(beta)[:, None]
-    is_met &= jnp.hstack([_is_met_by_rows(inequality, beta) for inequality in inequalities])
-    found = jnp.where(has_slack, excess < jnp.inf, is_met).all(1)
-    return Points(beta, between(share, jnp.abs(B)), found)
+    beta, found = between(B), (of_others[-1] < 0).all() & (of_others.max(1) < jnp.inf)
+    if flatness is not None:
+        length = (jnp.abs(beta) / flatness.units).max(1, keepdims=True)
+        hidden = _EQUALITY_ERRORS * length * reach * _resolution(inequalities, error)
+        # The floor is for rows of zeros, whose excess is what was added for underflow.
+        found &= (~is_equality | (between(excess) <= hidden + UNDERFLOW**0.3)).all(1)
+    return Points(beta, between(sizes), found, is_proved)
 
 
-def _excess(inequality: Inequality, B: Array) -> tuple[Array, Array, Array]:
-    """Left side minus bound, the size of its terms, and what rounding hides per unit of ‖β‖."""
-    magnitudes, sizes = inequality.magnitudes, jnp.abs(B) + UNDERFLOW
-    excess, size, length = -inequality.bound, magnitudes.bound + math.sqrt(UNDERFLOW), 0.0
-
-    def norm(image: Array) -> Array:
-        return (
-            jnp.abs(image) if inequality.q == math.inf else q_norm_up(image, inequality.q)[:, None]
-        )
-
-    if inequality.matrix is not None:
-        left = norm(inequality.image(B))
-        if inequality.leak is not None:
-            left = jnp.hypot(left, norm_up(inequality.leak * B)[:, None])
-        excess, size = excess + left, size + left + norm(magnitudes.image(sizes))
-        length = norm(norm_up(jnp.atleast_2d(inequality.matrix))[None])[0]
+def _excess(inequality: Inequality, B: Array) -> tuple[Array, Array]:
+    """Left side minus bound, and the size of its terms."""
+    left = 0.0 if inequality.matrix is None else inequality.norm(B)
+    excess = left - inequality.bound
     if inequality.slopes is not None:
         excess -= dot(B, inequality.slopes.T)
-        size += dot(sizes, jnp.abs(inequality.slopes.T))
-        length += norm_up(inequality.slopes)
-    blur = _EQUALITY_ERRORS * product_rounding(B.shape[1]) * length
-    if inequality.blur is not None:
-        blur = jnp.where(inequality.bound == 0, inequality.blur, 0)
-    # The floor is for rows of zeros, whose excess is what was added for underflow.
-    return excess, size, jnp.broadcast_to(blur + UNDERFLOW**0.3, inequality.bound.shape)
+    size = inequality.magnitudes.bound + math.sqrt(UNDERFLOW) + left
+    return excess, size + inequality.reach(jnp.abs(B) + UNDERFLOW)
 
 
-def _is_met_by_rows(inequality: Inequality, B: Array) -> Array:
-    """Whether a norm's inequality holds if each row may change by a share of its own length."""
-    M, slopes, p = inequality.matrix, inequality.slopes, B.shape[1]
-    if M is None or M.ndim == 0 or inequality.q == math.inf:
-        return jnp.ones((len(B), len(inequality.bound)), bool)
-    share = _EQUALITY_ERRORS * product_rounding(p)
-    change = (share if inequality.leak is None else math.sqrt(2 * p * share)) * norm_up(B)[:, None]
-    image = jnp.maximum(jnp.abs(inequality.image(B)) - change * norm_up(M), 0)
-    right = inequality.bound + 2 * math.sqrt(UNDERFLOW)
-    if slopes is not None:
-        right += dot(B, slopes.T) + change * norm_up(slopes)
-    return q_norm_up(image, inequality.q)[:, None] <= right
+def _reach(inequalities: Sequence[Inequality], widths: Array) -> Array:
+    return jnp.hstack([part.reach(widths[None])[0] for part in inequalities])
+
+
+def _resolution(inequalities: Sequence[Inequality], error: float) -> np.ndarray:
+    """For each constraint. The factor of a given matrix has half of its digits."""
+    errors = [error if part.given is None else math.sqrt(error) for part in inequalities]
+    return np.repeat(errors, [len(part.bound) for part in inequalities])
+
+
+def _distances(
+    inequalities: Sequence[Inequality], is_equality: Array, B: Array, units: Array
+) -> Distances:
+    def proved() -> Distances:
+        flags = jnp.split(is_equality, np.cumsum([len(part.bound) for part in inequalities])[:-1])
+        pairs = zip(inequalities, flags, strict=True)
+        return distances(stacked([equations_of(*pair, B[-1]) for pair in pairs]), B, units)
+
+    none = Distances(jnp.zeros(len(B)), jnp.zeros_like(units), jnp.asarray(True))
+    return lax.cond(for_any_element(is_equality.any()), proved, lambda: none)
 
 
 def nonconvex_share(F: LinearClass, beta: Array, size: Array, dtype: np.dtype) -> Array:
@@ -125,21 +143,20 @@ def nonconvex_share(F: LinearClass, beta: Array, size: Array, dtype: np.dtype) -
 
 def lower_values(
     F: LinearClass, V: Array, V_error: Array | float, points: Points, dtype: np.dtype
-) -> tuple[Array, Array, Array]:
-    """At most h(v′) for all |v′ − v| ≤ V_error, a point near that value, and whether it was cut.
+) -> tuple[Array, Array]:
+    """At most h(v′) for all |v′ − v| ≤ V_error, and the point that it comes from.
 
     The points are one for each row v of V and then the anchor, which stands in like 0.
     """
-    share = jnp.ones(len(points.beta))
+    beta, size, found, is_proved = points
     if not F.is_convex:
-        share = jax.vmap(lambda x, sizes: nonconvex_share(F, x, sizes, dtype))(*points[:2])
-    found = points.found & (share >= 0)
-    chosen = jnp.where(found, jnp.arange(len(found)), len(V))[:-1]
-    beta, size = ((share[:, None] * part)[chosen] for part in (points.beta, points.size))
+        share = jax.vmap(lambda x, sizes: nonconvex_share(F, x, sizes, dtype))(beta, size)
+        beta, size, found = share[:, None] * beta, share[:, None] * size, found & (share >= 0)
+    beta, size = (jnp.where(found[:-1, None], part[:-1], part[-1]) for part in (beta, size))
     error = V_error + product_rounding(V.shape[1]) * (jnp.abs(V) + UNDERFLOW)
-    lower = (V * beta - error * size).sum(1) - UNDERFLOW
-    lower = jnp.where((jnp.abs(V) + V_error == 0).all(1), 0, lower)
-    lower = jnp.where(found[chosen] & jnp.isfinite(lower), lower, -jnp.inf)
-    at_origin = holds_origin(F) & (lower < 0)
-    beta = jnp.where((at_origin | (lower == -jnp.inf))[:, None], 0, beta)
-    return jnp.where(at_origin, 0, lower), beta, share[:-1] != 1
+    value = (V * beta - error * size).sum(1) - UNDERFLOW
+    value = jnp.where((jnp.abs(V) + V_error == 0).all(1), 0, value)
+    value = jnp.where((found[:-1] | found[-1]) & jnp.isfinite(value), value, -jnp.inf)
+    at_origin = jnp.where(holds_origin(F), 0, -jnp.inf)
+    beta = jnp.where(((value < at_origin) | (value == -jnp.inf))[:, None], 0, beta)
+    return jnp.where(is_proved, jnp.maximum(value, at_origin), at_origin), beta

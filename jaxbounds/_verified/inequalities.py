@@ -4,19 +4,24 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._numerics import safe
+from jaxbounds._numerics.envelope import optimal_value
 from jaxbounds._numerics.kinds import register_kind
-from jaxbounds._numerics.precision import dot, gram
+from jaxbounds._numerics.precision import dot, gram, power_of_two
 from jaxbounds._numerics.trees import STATIC
 from jaxbounds._verified.outward import INPUT_ROUNDINGS, UNDERFLOW, norm_up, rounding
 
 # What a power may lose, far above any library's error, and the largest exponent that is used.
 _POWER_ROUNDINGS, _MOST_EXPONENT = 4096, 1e12
+# A solver resolves the rows of an equality down to this share of the largest.
+_UNEVEN = 2.0**-14
 
 
 @register_kind
@@ -25,8 +30,7 @@ class Inequality:
     """‖matrix·β‖_q − slopes_iᵀβ ≤ bound_i for each i. At q = ∞, row i of the matrix has bound_i.
 
     A part that is None is 0, and a scalar matrix is that multiple of the identity. For a term
-    βᵀAβ ≤ bound², the matrix is a factor M with |‖Mβ‖² − βᵀAβ| ≤ ‖leak ∘ β‖², and `blur`·‖β‖ is
-    the ‖Mβ‖ that the rounding of A hides.
+    βᵀAβ ≤ bound², `given` is A, and the matrix is a factor M with |‖Mβ‖² − βᵀAβ| ≤ ‖leak ∘ β‖².
     """
 
     matrix: Array | None
@@ -35,7 +39,7 @@ class Inequality:
     q: float = field(metadata=STATIC)
     is_ball: bool = field(metadata=STATIC)
     leak: Array | None = None
-    blur: Array | None = None
+    given: Array | None = None
 
     def image(self, B: Array) -> Array:
         """matrix·β for each row β of B."""
@@ -45,6 +49,27 @@ class Inequality:
     def adjoint(self, Y: Array) -> Array:
         assert self.matrix is not None
         return Y * self.matrix if self.matrix.ndim == 0 else dot(Y, self.matrix)
+
+    def norm(self, B: Array) -> Array:
+        """At least the norm's term for each row β of B, but for the rounding of the image."""
+        if self.q == math.inf:
+            return jnp.abs(self.image(B))
+        length = q_norm_up(self.image(B), self.q)[:, None]
+        return length if self.leak is None else jnp.hypot(length, norm_up(self.leak * B)[:, None])
+
+    def reach(self, widths: Array) -> Array:
+        """How far the left sides can move if β moves by at most a row of `widths`."""
+        sizes = self.magnitudes
+        reach = jnp.zeros_like(self.bound) if self.matrix is None else sizes.norm(widths)
+        return reach if sizes.slopes is None else reach + dot(widths, sizes.slopes.T)
+
+    def prices(self, y: Any, t: Any) -> Array:
+        """What each unit of a bound costs, for multipliers y of the matrix and t of the slopes."""
+        if t is not None:
+            return t
+        return (
+            jnp.abs(y) if self.q == math.inf else q_norm_up(y, safe.dual_exponent(self.q))[:, None]
+        )
 
     @property
     def finite_bound(self) -> Array:
@@ -69,7 +94,7 @@ def inequalities_of(
         # Of an identity, one entry is enough.
         if (form := term.conic(1 if term.is_on_coefficients else p)) is None:
             continue
-        matrix, bound, leak, blur = form.matrix, form.bound, None, None
+        matrix, bound, leak, A = form.matrix, form.bound, None, None
         count = 1 if form.slopes is None else len(form.slopes)
         if matrix is not None:
             if form.q == math.inf:
@@ -77,26 +102,30 @@ def inequalities_of(
             if form.is_gram:
                 A, matrix = lax.stop_gradient(matrix), factor(matrix, form.bound == 0)
                 leak = _leak(A, lax.stop_gradient(matrix))
-                blur = 4 * jnp.sqrt(p * product_rounding(p) * jnp.abs(A).max())
             elif term.is_on_coefficients:
                 matrix = matrix[0, 0]
             elif even and form.slopes is None and form.q < math.inf:
                 matrix, bound = evened(matrix, bound)
         bound = jnp.broadcast_to(bound, count)
-        inequalities.append(
-            Inequality(matrix, form.slopes, bound, form.q, term.is_ball, leak, blur)
-        )
+        inequalities.append(Inequality(matrix, form.slopes, bound, form.q, term.is_ball, leak, A))
     return inequalities or [Inequality(None, jnp.zeros((1, p)), jnp.ones(1), 2, False)]
 
 
 def evened(M: Array, bound: Array) -> tuple[Array, Array]:
-    """The rows of an equality get one size, lest a small one pass for rounding.
+    """Very uneven rows of an equality get one size, lest a small one pass for rounding.
 
-    Its bound of 0 is divided as the largest row is, for the sake of its derivative.
+    That changes the slope in its bound of 0, which is then NaN.
     """
     sizes = lax.stop_gradient(jnp.abs(M).max(1, keepdims=True))
-    largest = jnp.where((bound == 0) & (sizes.max() > 0), sizes.max(), 1)
-    return M / jnp.where((bound == 0) & (sizes > 0), sizes, 1), bound / largest
+    is_kept = (bound != 0) | ((sizes == 0) | (sizes >= _UNEVEN * sizes.max())).all()
+    return M / jnp.where(is_kept, 1, power_of_two(sizes)), nan_slope_unless(is_kept, bound)
+
+
+def nan_slope_unless(valid: Array, value: Array) -> Array:
+    """The same value, whose derivative is NaN where not `valid`."""
+    return optimal_value(lambda x: (x[1], None), lambda x, _: safe.nan_unless(*x), (valid, value))[
+        0
+    ]
 
 
 def product_rounding(terms: int) -> float:

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbounds._numerics.precision import dot
-from jaxbounds._numerics.safe import dual_exponent
-from jaxbounds._verified.inequalities import Inequality, product_rounding, q_norm_up
+from jaxbounds._verified.inequalities import Inequality, product_rounding
 from jaxbounds._verified.outward import UNDERFLOW, norm_up
 
 
@@ -31,6 +30,12 @@ class Dual(NamedTuple):
     residual: Array
     lengths: list[Array | None]
 
+    def with_leaks(self, inequalities: Sequence[Inequality]) -> Array:
+        """A residual with which the inequality holds for the given matrices themselves."""
+        pairs = zip(inequalities, self.lengths, strict=True)
+        leaks = (y[:, None] * part.leak for part, y in pairs if y is not None)  # pyright: ignore
+        return sum(leaks, self.residual)
+
 
 def dual(inequalities: Sequence[Inequality], V: Array, multipliers: Sequence[Multipliers]) -> Dual:
     """Weak duality, for each row v of V."""
@@ -39,21 +44,17 @@ def dual(inequalities: Sequence[Inequality], V: Array, multipliers: Sequence[Mul
     residual, size = V, jnp.abs(V) + UNDERFLOW
     cost, lengths = jnp.zeros(len(V)), []
     for inequality, (y, t) in zip(inequalities, multipliers, strict=True):
-        magnitudes, prices = inequality.magnitudes, t
-        if t is not None:
-            prices = t = jnp.where(inequality.bound < jnp.inf, jnp.maximum(t, 0), 0)
-            residual += dot(t, inequality.slopes)  # pyright: ignore[reportArgumentType]
-            size += dot(t, magnitudes.slopes)  # pyright: ignore[reportArgumentType]
+        magnitudes: Any = inequality.magnitudes
+        if t is not None and inequality.slopes is not None:
+            t = jnp.where(inequality.bound < jnp.inf, jnp.maximum(t, 0), 0)
+            residual += dot(t, inequality.slopes)
+            size += dot(t, magnitudes.slopes)
         if y is not None:
             if t is not None:
                 y *= jnp.minimum(t.sum(1) * (1 - error) / norm_up(y), 1)[:, None]
-            elif inequality.q == math.inf:
-                prices = jnp.abs(y)
-            else:
-                prices = q_norm_up(y, dual_exponent(inequality.q))[:, None]
             residual -= inequality.adjoint(y)
             size += magnitudes.adjoint(jnp.abs(y))
-        assert prices is not None
+        prices = inequality.prices(y, t)
         raised = inequality.finite_bound + error * magnitudes.bound + math.sqrt(UNDERFLOW)
         cost += dot(prices, raised)
         lengths.append(None if inequality.leak is None else prices[:, 0])
@@ -125,10 +126,7 @@ def _touched(inequalities: Sequence[Inequality], p: int) -> Array:
 
 def _box(inequalities: Sequence[Inequality], axes: Dual, touched: Array, units: Array) -> Array:
     """Bounds on the |β_j| that are touched, from |β_j| ≤ cost_j + residual_jᵀ|β|."""
-    p, residual = len(units), axes.residual
-    for inequality, length in zip(inequalities, axes.lengths, strict=True):
-        if length is not None and inequality.leak is not None:
-            residual += length[:, None] * inequality.leak
+    p, residual = len(units), axes.with_leaks(inequalities)
     widths = jnp.maximum(axes.cost.reshape(2, p).max(0), jnp.abs(units) + UNDERFLOW)
     widths = jnp.where(touched, widths, 0)
     shares = dot(residual, widths).reshape(2, p) / widths

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -94,9 +94,6 @@ class Block(abc.ABC):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Constraints(Block):
     """A block of constraints, each of them convex and with one entry of `constant`."""
-
-    # Whether it has `nearest` and `cost`, which ADMM needs.
-    has_projection: ClassVar[bool] = False
 
     def start(self) -> Any:
         """Auxiliary variables that are strictly feasible at x = 0."""

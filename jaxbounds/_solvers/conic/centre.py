@@ -4,7 +4,6 @@ Constraints that leave out 0 start loosened, and Newton's method tightens them a
 Where the class has no interior, the tightening stops just short.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic.block import Constraints, State
 from jaxbounds._solvers.conic.newton import Newton, States, gap, inverse_root, residual
 from jaxbounds._solvers.conic.program import Program
+from jaxbounds._verified.feasible import Flatness
 from jaxbounds._verified.inequalities import Inequality
 from jaxbounds._verified.support import dual
 
@@ -32,10 +32,13 @@ _WELL_CONDITIONED = 1e3
 _LOOSENING_PER_TOL, _LOOSENING_PER_ROW = 1e-6, 1e-12
 # A slack below so many times that loosening belongs to an equality.
 _THIN = 1e4
+# Once a point has settled on an equality, its slack is below this share of the loosening.
+_BLUR = 1e-2
 # At the multipliers' prices, the loosening costs at most ν. This many times that means empty.
 _EMPTY = 1e6
-# Where nothing bounds a class, points beyond so many times its longest length do not count.
-_HORIZON = 1e6
+# Where nothing bounds a class, it is searched up to so many times its longest length, and up to
+# so many times as far as the centre has gone.
+_HORIZON, _BEYOND_CENTRE = 1e6, 10
 
 
 class _Search(NamedTuple):
@@ -45,36 +48,41 @@ class _Search(NamedTuple):
     T: Array
     states: States
     whitened_at: States
-    loosening: Array
-    may_tighten: Array
-    seems_empty: Array
+    loosening: Any
+    may_tighten: Any = True
+    seems_empty: Any = False
+    steps: Any = 0
+    is_done: Any = False
 
 
 class Centre:
     """The minimizer x of the barrier plus ½‖ridge ∘ x‖², and the class in ξ for x + Tξ."""
 
-    def __init__(self, program: Program, ridge: Array | None, tol: Array):
-        self.program = program
+    def __init__(self, program: Program, ridge: Array | None, tol: Array, has_interior: bool):
+        self.program, self.has_interior = program, has_interior
+        self.degree = sum(block.degree for block in program.blocks)
         rows = sum(len(block.matrix) for block in program.blocks)
-        share = jnp.maximum(_LOOSENING_PER_TOL * tol, _LOOSENING_PER_ROW * (rows + 100))
+        self._share = jnp.maximum(_LOOSENING_PER_TOL * tol, _LOOSENING_PER_ROW * (rows + 100))
+        longest = program.longest
         self._extras = [
-            jnp.where(block.constant > share * program.longest, 0, program.longest - block.constant)
+            jnp.where(block.constant > self._share * longest, 0, longest - block.constant)
             for block in program.blocks
         ]
-        self.degree = sum(block.degree for block in program.blocks)
-        found = self._search(ridge, share)
+        found = self._search(ridge)
         self.x, self.T, self.states = found.x, found.T, found.states
         self.blocks = [block.whitened(self.T) for block in self._loosened(found.loosening)]
         self.system = Newton(self.blocks, found.whitened_at)
         # A length in x, which is 0 or far below the slacks if the class has an interior.
-        self.loosening = found.loosening * program.longest
+        self.loosening = 0.0 if has_interior else found.loosening * longest
 
-    @property
-    def size(self) -> Array:
-        """How large each entry of a typical point is."""
-        return jnp.abs(self.x) + jnp.linalg.norm(self.T, axis=1)
+    def flatness(self, needs_proof: bool) -> Flatness | None:
+        if self.has_interior:
+            return None
+        return Flatness(self.program.unit, _BLUR * self.loosening, needs_proof)
 
-    def _loosened(self, share: Array) -> list[Constraints]:
+    def _loosened(self, share: Array) -> Sequence[Constraints]:
+        if self.has_interior:
+            return self.program.blocks
         pairs = zip(self.program.blocks, self._extras, strict=True)
         return [block.with_constant(block.constant + share * extra) for block, extra in pairs]
 
@@ -83,7 +91,7 @@ class Centre:
         slacks = [(b, b.slack(x, b.start())) for b in self._loosened(loosening)]
         return tuple(State(s, block.central(s), block.start()) for block, s in slacks)
 
-    def _search(self, ridge: Array | None, share: Array) -> _Search:
+    def _search(self, ridge: Array | None) -> _Search:
         program, longest = self.program, self.program.longest
         loose_rows = [
             jnp.abs(block.matrix) * jnp.repeat(extra > 0, len(block.matrix) // len(extra))[:, None]
@@ -91,13 +99,14 @@ class Centre:
         ]
         widths = jnp.vstack(loose_rows).max(0)
 
-        def step(carry: tuple[Array, Array, _Search]) -> tuple[Array, Array, _Search]:
-            steps, _, now = carry
+        def step(now: _Search) -> _Search:
             size = jnp.abs(now.x) + jnp.minimum(jnp.linalg.norm(now.T, axis=1), longest)
-            floor = share * (jnp.linalg.norm(widths * size) + program.shortest) / longest
-            is_tight = (now.loosening <= 2 * floor) | now.seems_empty | (steps >= _TIGHTENING_STEPS)
+            floor = self._share * (jnp.linalg.norm(widths * size) + program.shortest) / longest
+            gives_up = now.seems_empty | (now.steps >= _TIGHTENING_STEPS)
+            is_tight = self.has_interior or (now.loosening <= 2 * floor) | gives_up
             least = floor if program.is_symmetric else 0
-            target = jnp.where(now.may_tighten & ~is_tight, least, now.loosening)
+            target = jnp.where(is_tight, now.loosening, least)
+            target = jnp.where(now.may_tighten, target, now.loosening)
             if program.is_symmetric:
                 now = now._replace(states=self._central(now.x, target), loosening=target)
 
@@ -107,34 +116,33 @@ class Centre:
             if ridge is not None:
                 H, slope = H + gram(ridge[:, None] * now.T), -dot(ridge * ridge * now.x, now.T)
             root = inverse_root(H)
-            is_white = (diagonal(root) ** 2 * diagonal(H)).max() < _WELL_CONDITIONED
+            magnified = (diagonal(root) ** 2 * diagonal(H)).max()
+            is_white, failed = magnified < _WELL_CONDITIONED, ~jnp.isfinite(magnified)
             after, is_centred = now._replace(may_tighten=is_white), True
             if not program.is_symmetric:
-                after, is_centred = self._moved(now, target, system, H, root, slope)
-            after = after._replace(T=dot(now.T, root), whitened_at=now.states)
-            failed = ~jnp.isfinite(gap(after.states) + after.T.sum())
-            return (
-                steps + 1,
-                failed | (is_white & is_centred & is_tight),
-                chosen(failed, now, after),
+                after, is_centred, failed = self._moved(now, target, system, H, root, slope)
+            return after._replace(
+                T=jnp.where(failed, now.T, dot(now.T, root)),
+                whitened_at=now.states,
+                steps=now.steps + 1,
+                is_done=failed | (is_white & is_centred & is_tight),
             )
 
         x, loosening = jnp.zeros_like(widths), (widths > 0).any().astype(float)
-        T, states = longest * jnp.eye(len(x)), self._central(x, loosening)
-        start = _Search(x, T, states, states, loosening, jnp.asarray(True), jnp.asarray(False))
-        first = jnp.int32(0), jnp.asarray(False), start
-        return lax.while_loop(lambda carry: ~carry[1] & (carry[0] < _STEPS), step, first)[2]
+        states = self._central(x, loosening)
+        start = _Search(x, longest * jnp.eye(len(x)), states, states, loosening)
+        return lax.while_loop(lambda now: ~now.is_done & (now.steps < _STEPS), step, start)
 
     def _moved(
         self, now: _Search, target: Array, system: Newton, H: Array, root: Array, slope: Any
-    ) -> tuple[_Search, Array]:
-        """After a Newton step toward the centre at the target's loosening, and if it was small."""
+    ) -> tuple[_Search, Array, Array]:
+        """A Newton step toward the centre at the target's loosening: if it was small, or failed."""
         pairs = list(zip(self._loosened(target), now.states, strict=True))
         missing = [block.slack(now.x, state.t) - state.s for block, state in pairs]
         price = -gap([at._replace(s=by) for at, by in zip(now.states, missing, strict=True)])
         central = [block.central(state.s) for block, state in pairs]
         dx, changes = system.direction(lambda r: dot(root, dot(r, root)), slope, missing, central)
-        rate = jnp.maximum(*system.rates(changes))
+        rate = system.rate(*([jnp.concatenate(at[:2]) for at in x] for x in (now.states, changes)))
         length = jnp.where(rate < _STEP_FRACTION, 1, _STEP_FRACTION / rate)
         after = now._replace(
             x=now.x + length * dot(now.T, dx),
@@ -143,7 +151,9 @@ class Centre:
             may_tighten=length > _SHORT_STEP,
             seems_empty=now.seems_empty | (price > _EMPTY * self.degree),
         )
-        return after, jnp.maximum(rate, dot(dx, dot(H, dx))) < _CENTRED
+        size = jnp.maximum(rate, dot(dx, dot(H, dx)))
+        failed = ~jnp.isfinite(size)
+        return chosen(failed, now, after), size < _CENTRED, failed
 
     def mended(self, V: Array, ys: list[Array]) -> list[Array]:
         """Rows of multipliers, plus Newton steps from the centre's that cancel their residual."""
@@ -151,11 +161,13 @@ class Centre:
         def mend(v: Array, ys: list[Array]) -> list[Array]:
             left = v - sum(b.adjoint(y) for b, y in zip(self.program.blocks, ys, strict=True))
             changes = self.system.respond(dot(left, self.T), self.system.zeros, self.system.zeros)
-            each = list(zip(self.blocks, self.states, changes, ys, strict=True))
             # The centre's own multipliers leave no residual. So many keep the sum in the cones.
-            scale = functools.reduce(jnp.maximum, (b.rate(at.z, by.z) for b, at, by, _ in each), 0)
+            scale = self.system.rate((at.z for at in self.states), (by.z for by in changes)).clip(0)
+            each = zip(self.blocks, self.states, changes, ys, strict=True)
             return [y + b.multipliers(scale * at.z + by.z) for b, at, by, y in each]
 
+        if self.has_interior:
+            return jax.vmap(mend)(V, ys)
         # Each pass leaves the share by which T fails to whiten, which grows with its condition.
         axes = diagonal(self.T)
         passes = jnp.where(axes.max() < _WELL_CONDITIONED * axes.min(), 1, 3)
@@ -166,6 +178,8 @@ class Centre:
 
         They dominate the Hessian in their directions, so a Newton step is the projection.
         """
+        if self.has_interior:
+            return points
         blocks, limit = self.program.blocks, _THIN * self.loosening
 
         def project(x: Array) -> Array:
@@ -180,17 +194,14 @@ class Centre:
     def proves_empty(self, inequalities: Sequence[Inequality]) -> Array:
         """Whether its multipliers have a negative dual value at v = 0, or a row reads 0 < 0."""
         program, contradictory = self.program, jnp.asarray(False)
-        if program.is_symmetric:
+        if program.is_symmetric or self.has_interior:
             return contradictory
-        box = _HORIZON * program.longest * program.unit
+        box = program.coefficients(_HORIZON * program.longest + _BEYOND_CENTRE * jnp.abs(self.x))
         for inequality in inequalities:
             if inequality.is_ball:
                 box = jnp.minimum(box, inequality.bound[0])
             if inequality.slopes is not None:
                 contradictory |= ((inequality.slopes == 0).all(1) & (inequality.bound < 0)).any()
         ys = [b.multipliers(at.z)[None] for b, at in zip(self.blocks, self.states, strict=True)]
-        cost, left, lengths = dual(inequalities, jnp.zeros((1, len(box))), program.multipliers(ys))
-        for inequality, length in zip(inequalities, lengths, strict=True):
-            if length is not None and inequality.leak is not None:
-                left += length[:, None] * inequality.leak
-        return contradictory | (cost[0] + dot(left[0], box) < 0)
+        proof = dual(inequalities, jnp.zeros((1, len(box))), program.multipliers(ys))
+        return contradictory | (proof.cost + dot(proof.with_leaks(inequalities), box) < 0)[0]

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import HIGHEST, dot
@@ -28,7 +28,6 @@ class SecondOrderCones(Constraints):
 
     weight: float = field(metadata=STATIC)
     grams: Array | None = None
-    has_projection = True
 
     @property
     def degree(self) -> float:
@@ -54,7 +53,7 @@ class SecondOrderCones(Constraints):
         return z.ravel()
 
     def central(self, s: Array) -> Array:
-        return self.weight * _flip(s) / _inner(s, _flip(s))
+        return self.weight * _flip(s) / _lorentz(s, s)
 
     def is_thin(self, s: Array, limit: Array) -> Array:
         return s[:, :1] < limit
@@ -76,8 +75,8 @@ class SecondOrderCones(Constraints):
 
     def rate(self, point: Array, change: Array) -> Array:
         """The change's eigenvalues relative to the point have this mean and this product."""
-        det = _inner(point, _flip(point))
-        mean, product = _inner(change, _flip(point)) / det, _inner(change, _flip(change)) / det
+        det = _lorentz(point, point)
+        mean, product = _lorentz(change, point) / det, _lorentz(change, change) / det
         return (jnp.sqrt(jnp.maximum(mean * mean - product, 0)) - mean).max()
 
     def aligned(self, state: State) -> State:
@@ -85,20 +84,20 @@ class SecondOrderCones(Constraints):
         return state._replace(z=state.z[:, :1] / state.s[:, :1] * _flip(state.s))
 
     def linearize(self, state: State) -> Linearized:
-        s, z = state.s, state.z
-        s_size, z_size = jnp.sqrt(_inner(s, _flip(s))), jnp.sqrt(_inner(z, _flip(z)))
+        s, z, _ = state
+        s_det, z_det = _lorentz(s, s), _lorentz(z, z)
+        curvature = jnp.sqrt(z_det) / jnp.sqrt(s_det)
         # The scaling W is a boost over √curvature, and W⁻¹s = Wz. Its inverse boosts toward w.
-        w = (_flip(s) / s_size + z / z_size) / jnp.sqrt(2 + 2 * _inner(s, z) / (s_size * z_size))
-        curvature = z_size / s_size
+        w = (curvature * _flip(s) + z) * lax.rsqrt(2 * z_det + 2 * curvature * _inner(s, z))
 
         def target(mu: Any, predicted: State) -> Array:
             """μ/s less W⁻¹((W⁻¹ds ∘ W dz) / W⁻¹s), in the cone's Jordan algebra."""
             point, a, b = _boost(w, s), _boost(w, predicted.s), _boost(_flip(w), predicted.z)
             is_head = _axis(s) == 1
             product = jnp.where(is_head, _inner(a, b), a[:, :1] * b + b[:, :1] * a)
-            head = _inner(_flip(point), product) / s_size**2
+            head = _lorentz(point, product) / s_det
             quotient = jnp.where(is_head, head, (product - head * point) / point[:, :1])
-            return mu * self.weight / s_size**2 * _flip(s) - _boost(w, quotient)
+            return mu * self.weight / s_det * _flip(s) - _boost(w, quotient)
 
         def respond(du: Any, missing: Any, target: Any) -> State:
             ds = jnp.broadcast_to(missing - self.shaped(du), s.shape).astype(s.dtype)
@@ -128,9 +127,6 @@ class SecondOrderCones(Constraints):
         """At least yᵀu over those changes, for y from `dual_feasible`."""
         return (y * s).sum()
 
-    def slack_change(self, du: Array) -> Array:
-        return -du
-
 
 @register_kind
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,6 +152,10 @@ def _flip(x: Array) -> Array:
 
 def _inner(a: Array, b: Array) -> Array:
     return (a * b).sum(1, keepdims=True)
+
+
+def _lorentz(a: Array, b: Array) -> Array:
+    return _inner(a, _flip(b))
 
 
 def _tail_length(x: Array) -> Array:

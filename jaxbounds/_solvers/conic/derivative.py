@@ -1,5 +1,6 @@
 """The derivative of a solution, from the optimality conditions at the last iterate."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from jax import Array, lax
@@ -10,12 +11,23 @@ from jaxbounds._solvers.conic.newton import Newton, States, inverse_root, residu
 
 
 def newton_step(
-    blocks: Sequence[Block], v: Array, x: Array, states: States, T: Array, ridge: Array | float = 0
+    blocks: Sequence[Block],
+    v: Array,
+    x: Array,
+    states: States,
+    constants: Sequence[Array],
+    T: Array,
+    ridge: Array | float = 0,
 ) -> Array:
     """A function of the blocks and v with the derivative of x, by the implicit function theorem.
 
-    The step is taken in ξ for x + Tξ, where `ridge` is added to the Hessian.
+    The step is taken in ξ for x + Tξ, where `ridge` is added to the Hessian. `constants` are the
+    loosened ones that the states belong to.
     """
+    blocks = [
+        dataclasses.replace(b, constant=c + (b.constant - lax.stop_gradient(b.constant)))
+        for b, c in zip(blocks, constants, strict=True)
+    ]
     pairs = list(zip(blocks, states, strict=True))
     whitened = [lax.stop_gradient(block).whitened(T) for block in blocks]
     system = Newton(whitened, tuple(block.aligned(state) for block, state in pairs))

@@ -19,10 +19,10 @@ from jaxbounds._solvers.conic.derivative import newton_step
 from jaxbounds._solvers.conic.losses import Loss
 from jaxbounds._solvers.conic.newton import Newton, States
 from jaxbounds._solvers.conic.program import Program, factor, program_of
-from jaxbounds._solvers.problem import Options, lagrangian
+from jaxbounds._solvers.problem import SOLVED, Options, lagrangian
 from jaxbounds._solvers.stages import in_type, with_derivative
 from jaxbounds._verified.feasible import feasible_points, holds_origin
-from jaxbounds._verified.inequalities import Inequality, inequalities_of
+from jaxbounds._verified.inequalities import Inequality, inequalities_of, nan_slope_unless
 
 # The gap to aim at, per `tol`. β's error is about its root, so float64 goes on, to a limit.
 _AIM, _FLOAT64_AIM, _FLOAT64_GAP = 1 / 20, 1e-5, 1e-11
@@ -73,6 +73,8 @@ class _Path(NamedTuple):
     xi: Array
     states: States
     least: Array
+    steps: Any = 0
+    is_open: Any = True
 
 
 def _in_x(loss: Loss, program: Program) -> Loss:
@@ -96,7 +98,7 @@ def prepare(
     if options.dtype == np.float64:
         aim = jnp.clip(_FLOAT64_AIM * tol, _FLOAT64_GAP, aim)
     program = program._replace(shortest=jnp.minimum(program.shortest, 1 / ridge.max()))
-    centre = Centre(program, ridge, aim / _AIM)
+    centre = Centre(program, ridge, aim / _AIM, has_interior=False)
 
     at_origin = fixed.value(jnp.zeros_like(ridge))
     mu = (fixed.value(centre.x) + eps(ridge) * (1 + at_origin)) / (fixed.degree + centre.degree)
@@ -123,30 +125,25 @@ def _follow(work: _Work) -> _Path:
     blocks, loss = work.blocks, work.blocks[0]
     degree, zero = sum(block.degree for block in blocks), jnp.zeros_like(work.pull)
 
-    def step(carry: tuple[Array, Array, _Path]) -> tuple[Array, Array, _Path]:
-        steps, _, path = carry
+    def step(path: _Path) -> _Path:
         system, mu = Newton(blocks, path.states), newton.gap(path.states) / degree
         solve = newton.solver(system.hessian() + mu * work.fading)
         taken = system.mehrotra(solve, zero, mu * (work.pull - dot(work.fading, path.xi)))
-        xi, states, gap = path.xi + taken.dx, taken.states, newton.gap(taken.states)
+        xi = path.xi + taken.primal * taken.dx
+        states = system.advanced(taken.changes, taken.primal, taken.dual)
         # What the dual residual may hide, if the least point is as near as it is on the path.
         left = newton.residual(blocks, states, zero)
         hidden = jnp.sqrt(jnp.abs(dot(left, solve(left))))
-        hidden *= hidden + jnp.sqrt(degree * gap)
+        hidden *= hidden + jnp.sqrt(degree * taken.gap)
         least = jnp.maximum(loss.minorant(xi, states[0].z) - newton.gap(states[1:]) - hidden, 0)
         value = loss.value(xi)
         wanted = work.aim * value + loss.resolution(value, work.at_origin, _IMAGE_EPS * eps(xi))
-        is_sound = jnp.isfinite(least + value) & (gap > 0)
-        moved = is_sound & (jnp.maximum(taken.primal, taken.dual) > _STALLED)
-        path = chosen(moved, _Path(xi, states, least), path)
-        return steps + 1, moved & (value - least > wanted), path
-
-    def goes_on(carry: Any) -> Array:
-        steps, is_open, _ = carry
-        return is_open & (steps < work.max_steps)
+        went = taken.advances(_STALLED) & jnp.isfinite(least + value)
+        kept = chosen(went, (xi, states, least), path[:3])
+        return _Path(*kept, steps=path.steps + 1, is_open=went & (value - least > wanted))
 
     start = _Path(zero, work.states, jnp.zeros_like(work.aim))
-    return lax.while_loop(goes_on, step, (jnp.int32(0), jnp.asarray(True), start))[2]
+    return lax.while_loop(lambda path: path.is_open & (path.steps < work.max_steps), step, start)
 
 
 def finish(options: Options, shared: Shared, path: _Path) -> Minimum:
@@ -156,7 +153,7 @@ def finish(options: Options, shared: Shared, path: _Path) -> Minimum:
     loss, inequalities = lax.stop_gradient(moving)
     x = centre.x + dot(shared.T, path.xi)
     ends = program.coefficients(centre.settled(jnp.stack([x, centre.x])))
-    points = feasible_points(inequalities, ends, options.dtype)
+    points = feasible_points(inequalities, ends, options.dtype, flatness=centre.flatness(False))
     candidates = jnp.vstack([points.beta, jnp.zeros_like(program.unit)])
     candidates = candidates.astype(options.dtype).astype(float)
     found = jnp.append(points.found, shared.origin)
@@ -164,11 +161,14 @@ def finish(options: Options, shared: Shared, path: _Path) -> Minimum:
     best = jnp.argmin(jnp.where(found, values, jnp.inf))
     beta, value = candidates[best], jnp.where(found[best], values[best], jnp.inf)
     resolution = loss.resolution(value, values[-1], _IMAGE_EPS * float(np.finfo(options.dtype).eps))
-    converged = found[best] & (value - path.least <= shared.tol * value + resolution)
+    gap = jnp.where(found[best], value - path.least - resolution, jnp.nan)
+    converged, is_solved = (gap <= tol * value for tol in (shared.tol, shared.tol.clip(SOLVED)))
 
     value = with_derivative(value, _of_value, moving, (x, path.states))
     ridge = shared.fading * newton.gap(path.states) / (loss.degree + centre.degree)
-    beta = with_derivative(beta, _of_beta, moving, (x, path.states, shared.T, ridge))
+    constants = [loss.constant, *(block.constant for block in centre.blocks)]
+    beta = with_derivative(beta, _of_beta, moving, (x, path.states, constants, shared.T, ridge))
+    beta = nan_slope_unless(is_solved, beta)
     return Minimum(beta, value, converged, centre.proves_empty(inequalities))
 
 

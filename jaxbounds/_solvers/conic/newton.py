@@ -1,7 +1,7 @@
 """Newton's method on the central path, for one problem."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,16 +18,22 @@ Solve = Callable[[Array], Array]
 # The share of the way to the boundary that a step goes. More stalls float32 and curved slacks.
 _STEP_FRACTION = 0.95
 # In eps, how far a diagonal is raised. More would stall the steps of float32.
-_FLOAT32_STEP_SHIFT, _SHIFT = 1, 8
+_FLOAT32_SHIFT, _SHIFT = 1, 8
 
 
 class Step(NamedTuple):
-    """A change of x, the states after it, and the shares of the Newton step that they took."""
+    """A Newton step, the shares of it that slacks and multipliers can take, and the gap then."""
 
     dx: Array
-    states: States
+    changes: States
     primal: Array
     dual: Array
+    gap: Array
+
+    def advances(self, least: float) -> Array:
+        """Whether it is sound, and longer than this."""
+        is_sound = (self.gap > 0) & jnp.isfinite(self.gap + self.dx.sum())
+        return is_sound & (jnp.maximum(self.primal, self.dual) > least)
 
 
 class Newton:
@@ -59,12 +65,10 @@ class Newton:
         pairs = zip(self.respond(dx, *aim), self.states, strict=True)
         return dx, tuple(new._replace(z=new.z - old.z) for new, old in pairs)
 
-    def rates(self, changes: States) -> tuple[Array, Array]:
-        """1/α for the longest step α that keeps the slacks, and the multipliers, in their cones."""
-        each = list(zip(self.blocks, self.states, changes, strict=True))
-        primal = functools.reduce(jnp.maximum, (b.rate(at.s, by.s) for b, at, by in each))
-        dual = functools.reduce(jnp.maximum, (b.rate(at.z, by.z) for b, at, by in each))
-        return primal, dual
+    def rate(self, points: Iterable[Array], changes: Iterable[Array]) -> Array:
+        """1/α for the longest step α that keeps slacks, or multipliers, in the blocks' cones."""
+        each = zip(self.blocks, points, changes, strict=True)
+        return functools.reduce(jnp.maximum, (block.rate(at, by) for block, at, by in each))
 
     def advanced(self, changes: States, primal: Array, dual: Array) -> States:
         def moved(at: State, by: State) -> State:
@@ -79,21 +83,23 @@ class Newton:
         before, degree = gap(self.states), sum(block.degree for block in self.blocks)
         is_affine = all(block.is_affine for block in self.blocks)
 
-        def attempt(_: Array, last: tuple[Array, States, Step]) -> tuple[Array, States, Step]:
-            centring, predicted = last[:2]
-            mu, pairs = centring * before / degree, zip(self.parts, predicted, strict=True)
-            targets = [part.target(mu, change) for part, change in pairs]
+        def attempt(_: Array, last: Step) -> Step:
+            centring = jnp.clip(last.gap / before, 0, 1) ** 3
+            pairs = zip(self.parts, last.changes, strict=True)
+            targets = [part.target(centring * before / degree, change) for part, change in pairs]
             dx, changes = self.direction(solve, v + centring * fading, missing, targets)
-            rates = self.rates(changes)
+            rates = (
+                self.rate((at.s for at in self.states), (by.s for by in changes)),
+                self.rate((at.z for at in self.states), (by.z for by in changes)),
+            )
             if not is_affine:
                 rates = (jnp.maximum(*rates),) * 2
             primal, dual = (_STEP_FRACTION / jnp.maximum(rate, _STEP_FRACTION) for rate in rates)
-            step = Step(primal * dx, self.advanced(changes, primal, dual), primal, dual)
-            return jnp.clip(gap(step.states) / before, 0, 1) ** 3, changes, step
+            return Step(dx, changes, primal, dual, gap(self.advanced(changes, primal, dual)))
 
-        zero, still = jnp.zeros_like(before), jax.tree.map(jnp.zeros_like, self.states)
-        start = zero, still, Step(jnp.zeros_like(v), self.states, zero, zero)
-        return lax.fori_loop(0, 2, attempt, start, unroll=unroll)[2]
+        zero = jnp.zeros_like(before)
+        still = Step(jnp.zeros_like(v), jax.tree.map(jnp.zeros_like, self.states), zero, zero, zero)
+        return lax.fori_loop(0, 2, attempt, still, unroll=unroll)
 
 
 def gap(states: Sequence[State]) -> Array:
@@ -110,16 +116,15 @@ def residual(blocks: Sequence[Block], states: Sequence[State], v: Any) -> Array:
 
 def solver(H: Array) -> Solve:
     """Solves with H, of which it reads the upper triangle."""
-    return linalg.cholesky_solver(
-        _shifted(H, _FLOAT32_STEP_SHIFT if H.dtype == jnp.float32 else _SHIFT)
-    )
+    return linalg.cholesky_solver(_shifted(H))
 
 
 def inverse_root(H: Array) -> Array:
     """Upper triangular T with TTᵀ ≈ H⁻¹, also where H is singular by rounding."""
-    return linalg.inverse_root(_shifted(H, _SHIFT).T)
+    return linalg.inverse_root(_shifted(H).T)
 
 
-def _shifted(H: Array, count: int) -> Array:
+def _shifted(H: Array) -> Array:
     """The diagonal is raised by its rounding, and from 0 to 1, so that a factor exists."""
-    return jnp.where(jnp.eye(len(H), dtype=bool), H * (1 + count * eps(H)) + (H == 0), H)
+    shift = eps(H) * (_FLOAT32_SHIFT if H.dtype == jnp.float32 else _SHIFT)
+    return jnp.where(jnp.eye(len(H), dtype=bool), H * (1 + shift) + (H == 0), H)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,12 @@ from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic import newton
 from jaxbounds._solvers.conic.block import Constraints
-from jaxbounds._solvers.conic.newton import Newton, States, Step
+from jaxbounds._solvers.conic.newton import Newton, States
 
 # The most entries in the table of outer products, with which one product forms every Hessian.
 _TABLE_ENTRIES = 2**24
 # A step too short to count.
 _STALLED = 1e-3
-# The first μ, times √ν. A draw of unit length gains about √ν from the centre.
-_FIRST_MU = 1.0
 # The share of the allowed gap to close to, since the check widens it.
 _CLOSED = 0.9
 # Where h may be 0, the gap is measured against this share of the class's width along v.
@@ -44,11 +42,17 @@ class Objectives(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """`infeasible` is the share of the first dual residual that is left."""
+    """Of one draw. `infeasible` is the share of the first dual residual that is left."""
 
     xi: Array
     states: States
     infeasible: Array
+
+
+class _Chunk(NamedTuple):
+    steps: Array
+    is_open: Array
+    paths: _Path
 
 
 class CentralPath:
@@ -70,32 +74,33 @@ class CentralPath:
     ) -> tuple[Array, States]:
         """The last ξ and states of each draw. Those that are not open stay at the centre."""
 
-        def step(carry: tuple[Array, Array, _Path]) -> tuple[Array, Array, _Path]:
-            steps, active, path = carry
-            taken = jax.vmap(self._step)(draws.v, path.states)
-            after = _Path(path.xi + taken.dx, taken.states, path.infeasible * (1 - taken.dual))
-            gap = jax.vmap(newton.gap)(after.states) + self.degree * after.infeasible
-            is_sound = (gap > 0) & jnp.isfinite(gap + after.xi.sum(1))
-            went = active & is_sound & (jnp.maximum(taken.primal, taken.dual) > _STALLED)
-            path = chosen(went, after, path)
-            gain = (draws.v * path.xi).sum(1)
-            gap += jnp.abs(gain) * jax.vmap(self._outside)(path.states)
+        def step(now: _Chunk) -> _Chunk:
+            paths, went, gain, gap = jax.vmap(self._step)(draws.v, now.paths, now.is_open)
             is_closed = draws.is_closed(gain, jnp.where(went, gap, 0), tol, on_average)
-            return steps + 1, went & ~is_closed, path
+            return _Chunk(now.steps + 1, went & ~is_closed, paths)
 
         def start(v: Array) -> _Path:
-            states = tuple(
-                at._replace(z=at.z * (_FIRST_MU / self.degree**0.5)) for at in self.centre
-            )
+            # A draw of unit length gains about √ν from the centre, so that is the first gap.
+            states = tuple(at._replace(z=at.z / self.degree**0.5) for at in self.centre)
             return _Path(jnp.zeros_like(v), states, jnp.ones((), v.dtype))
 
-        def goes_on(carry: Any) -> Array:
-            steps, active, _ = carry
-            return active.any() & (steps < max_steps)
+        first = _Chunk(jnp.int32(0), is_open, jax.vmap(start)(draws.v))
+        last = lax.while_loop(lambda now: now.is_open.any() & (now.steps < max_steps), step, first)
+        return last.paths.xi, last.paths.states
 
-        first = jnp.int32(0), is_open, jax.vmap(start)(draws.v)
-        path = lax.while_loop(goes_on, step, first)[2]
-        return path.xi, path.states
+    def _step(self, v: Array, path: _Path, is_open: Array) -> tuple[_Path, Array, Array, Array]:
+        """The path after one step, whether it took that, its gain vᵀξ, and its gap."""
+        system = Newton(self.blocks, path.states)
+        step = system.mehrotra(newton.solver(self._hessian(system)), v, unroll=self.is_large)
+        went, states = (
+            step.advances(_STALLED),
+            system.advanced(step.changes, step.primal, step.dual),
+        )
+        after = _Path(path.xi + step.primal * step.dx, states, path.infeasible * (1 - step.dual))
+        path = chosen(went & is_open, after, path)
+        gain = dot(v, path.xi)
+        gap = step.gap + self.degree * path.infeasible + jnp.abs(gain) * self._outside(path.states)
+        return path, went & is_open, gain, gap
 
     def _outside(self, states: States) -> Array | float:
         """The share of the way to the centre that makes up for curved slacks that have strayed."""
@@ -105,12 +110,9 @@ class CentralPath:
         ]
         return functools.reduce(jnp.maximum, curved, 0.0)
 
-    def _step(self, v: Array, states: States) -> Step:
-        system = Newton(self.blocks, states)
+    def _hessian(self, system: Newton) -> Array:
         if self.table is None:
-            H = system.hessian()
-        else:
-            n, weights = len(v), jnp.concatenate([part.weights for part in system.parts])
-            folded = dot(weights, self.table).reshape(-1, n + 1)
-            H = system.with_low_rank(jnp.vstack([folded[:, 1:], folded[: n // 2, :n][::-1, ::-1]]))
-        return system.mehrotra(newton.solver(H), v, unroll=self.is_large)
+            return system.hessian()
+        n, weights = self.blocks[0].matrix.shape[1], [part.weights for part in system.parts]
+        folded = dot(jnp.concatenate(weights), self.table).reshape(-1, n + 1)
+        return system.with_low_rank(jnp.vstack([folded[:, 1:], folded[: n // 2, :n][::-1, ::-1]]))

@@ -84,8 +84,7 @@ class Program(NamedTuple):
 def program_of(inequalities: Sequence[Inequality], p: int) -> Program:
     """Differentiable, with every scale and rotation held fixed."""
     pieces = [_normalized(piece) for piece in _pieces(inequalities, p)]
-    lengths = [jnp.where(piece.scale == 0, 0, jnp.abs(piece.constant)) for piece in pieces]
-    lengths = lax.stop_gradient(jnp.concatenate(lengths))
+    lengths = lax.stop_gradient(jnp.abs(jnp.concatenate([piece.constant for piece in pieces])))
     longest = lengths.max()
     for ball in (inequality for inequality in inequalities if inequality.is_ball):
         longest = jnp.minimum(longest, lax.stop_gradient(ball.bound[0]))

@@ -20,7 +20,6 @@ class Rows(Constraints):
     """
 
     two_sided: bool = field(metadata=STATIC)
-    has_projection = True
 
     @property
     def degree(self) -> float:
@@ -45,9 +44,6 @@ class Rows(Constraints):
     def cost(self, y: Array, s: Array) -> Array:
         """The largest yᵀu over those changes."""
         return (jnp.maximum(y * s[0], -y * s[1]) if self.two_sided else y * s).sum()
-
-    def slack_change(self, du: Array) -> Array:
-        return -self._sides(du)
 
     def linearize(self, state: State) -> Linearized:
         curvature = state.z / state.s

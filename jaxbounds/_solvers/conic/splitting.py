@@ -34,6 +34,16 @@ class _Iterate(NamedTuple):
     shifted: _Images
 
 
+class _Rounds(NamedTuple):
+    """The draws after so many rounds."""
+
+    count: Array
+    goes_on: Array
+    is_closed: Any
+    iterates: _Iterate
+    proposal: "Proposal"
+
+
 class Proposal(NamedTuple):
     """For each draw, a point ξ of the class and the blocks' multipliers."""
 
@@ -45,7 +55,7 @@ class Splitting(NamedTuple):
     """Alternates between the class's blocks and their common point. Private methods take one draw.
 
     Attributes:
-        blocks: For points `root`⁻¹ξ, which whiten the weighted rows. The first has the cones.
+        blocks: For steps `root`⁻¹ξ, which whiten the weighted rows. The first has the cones.
         slacks: Theirs at the centre.
         weights: Of each entry of an image, as the barrier's Hessian has them at the centre.
         root: A square matrix.
@@ -63,7 +73,7 @@ class Splitting(NamedTuple):
     @staticmethod
     def of(centre: Centre, ball: int) -> "Splitting":
         """`ball` is the place of a round one among the inequalities."""
-        blocks: list[Any] = centre.blocks
+        blocks: list[Any] = [block.with_constant(0 * block.constant) for block in centre.blocks]
         weights = [part.weights for part in centre.system.parts]
         pairs = zip(blocks, weights, strict=True)
         each_row = jnp.concatenate([jnp.repeat(w, len(b.matrix) // len(w)) for b, w in pairs])
@@ -90,7 +100,7 @@ class Splitting(NamedTuple):
         squares, axes = linalg.eigh(gram(tail))
         scales, root = jnp.sqrt(jnp.abs(squares)), dot(root, axes)
         turn = block_diag(jnp.ones((1, 1)), (dot(tail, axes) / scales).T)
-        ball = OnAxes(matrix=0 * tail[:1], constant=jnp.ones(1), weight=1, scales=scales)
+        ball = OnAxes(matrix=0 * tail[:1], constant=jnp.zeros(1), weight=1, scales=scales)
         blocks = [ball, *(block.whitened(root) for block in blocks[1:])]
         absorber = jnp.pad(jnp.diag(1 / scales), ((0, 0), (1, 0)))
         return Splitting(
@@ -108,25 +118,24 @@ class Splitting(NamedTuple):
         # Beyond this many rounds the interior-point method is the faster one.
         most_rounds = (100 + 2 * len(self.root)) / _ROUND_ITERATIONS
 
-        def until_next_gaps(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            rounds, _, _, iterates, _ = carry
-            due = jnp.maximum(rounds + 1, expected - 1)
-            iterates = lax.fori_loop(
-                rounds, due, lambda _, now: jax.vmap(self._round)(V, now), iterates
-            )
+        def until_next_gaps(now: _Rounds) -> _Rounds:
+            due = jnp.maximum(now.count + 1, expected - 1)
+            one_round = functools.partial(jax.vmap(self._round), V)
+            iterates = lax.fori_loop(now.count, due, lambda _, at: one_round(at), now.iterates)
             proposal, gain, gap = jax.vmap(self._proposal)(V, iterates)
             is_closed = draws.is_closed(gain, gap, tol, on_average=True)[0]
             # After the first rounds, the gap seldom falls faster than the cube of their number.
             reachable = gap * (due.astype(V.dtype) / most_rounds) ** 3
             on_track = (due < 3) | draws.is_closed(gain, reachable, tol, on_average=True)[0]
-            return due, on_track & (due < max_rounds) & ~is_closed, is_closed, iterates, proposal
+            goes_on = on_track & (due < max_rounds) & ~is_closed
+            return _Rounds(due, goes_on, is_closed, iterates, proposal)
 
         images = [jnp.zeros_like(image) for image in jax.vmap(self._images)(V)]
         penalty = jnp.full(len(V), _BALANCE / sum(u[0].size for u in images) ** 0.5, V.dtype)
         iterates, proposal = _Iterate(0 * V, penalty, images), Proposal(0 * V, images)
-        start = jnp.int32(0), expected > 0, False, iterates, proposal
+        start = _Rounds(jnp.int32(0), expected > 0, False, iterates, proposal)
         rounds, _, is_closed, _, proposal = lax.while_loop(
-            lambda carry: carry[1], until_next_gaps, start
+            lambda now: now.goes_on, until_next_gaps, start
         )
         y, *others = (y.reshape(len(V), -1) for y in proposal.ys)
         ys = [y if self.turn is None else dot(y, self.turn), *others]
@@ -178,8 +187,7 @@ class Splitting(NamedTuple):
             y += cones.shaped(dot(rest - cones.adjoint(y.ravel()), self.absorber))
             y = cones.dual_feasible(y)
         each = list(zip(self.blocks, self.slacks, [y, *others], strict=True))
-        pairs = zip(each, self._images(now.point), strict=True)
-        rates = (b.rate(s, b.slack_change(image)) for (b, s, _), image in pairs)
+        rates = (block.rate(s, block.slack(now.point, None)) for block, s, _ in each)
         point = now.point / functools.reduce(jnp.maximum, rates, 1)
         gain = dot(v, point)
         return Proposal(point, [y, *others]), gain, sum(b.cost(y, s) for b, s, y in each) - gain

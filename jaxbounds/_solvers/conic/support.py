@@ -1,5 +1,6 @@
 """The support function of any class, for many directions at once."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -55,7 +56,7 @@ def prepare(options: Options, problem: Problem) -> tuple[_Shared, _Work]:
     program = program_of(lax.stop_gradient(inequalities), p)
     is_bounded = any(part.is_ball for part in inequalities) and len(program.free) == p
     ridge = None if is_bounded else jnp.where(program.free, 1, _FAINT) / program.longest
-    centre = Centre(program, ridge, problem.tol)
+    centre = Centre(program, ridge, problem.tol, options.has_interior)
     in_x = program.directions(lax.stop_gradient(V))
     whitened = dot(in_x, centre.T)
     scale = jnp.linalg.norm(whitened, axis=1)
@@ -64,7 +65,11 @@ def prepare(options: Options, problem: Problem) -> tuple[_Shared, _Work]:
     draws = Objectives(whitened * inverse[:, None], dot(in_x, centre.x) * inverse, share)
 
     balls = [k for k, part in enumerate(inequalities) if part.is_ball and part.q == 2]
-    splits = options.on_average and options.is_large and _suits_splitting(centre.blocks, len(V))
+    # Where ADMM fails, the first chunk's attempt is lost. That has to be a small part of the work.
+    splits = (
+        options.on_average and options.is_large and all(x.q in (2, math.inf) for x in inequalities)
+    )
+    splits &= len(V) >= min(512, 8 * _chunk_draws(centre.blocks))
     splitting = Splitting.of(centre, balls[0]) if splits and balls else None
     work = _Work(centre.blocks, centre.states, draws, splitting, problem.tol, problem.max_steps)
     return _Shared(problem, inequalities, V, centre, scale), in_type(work, options.work_type)
@@ -74,12 +79,6 @@ def _chunk_draws(blocks: list[Constraints]) -> int:
     """For the interior-point method. On a CPU: 64, and 8 at p = 500."""
     rows, n = sum(len(block.matrix) for block in blocks), blocks[0].matrix.shape[1]
     return chunk_size(max(1024, (n * n + rows) // 32), least=1)
-
-
-def _suits_splitting(blocks: list[Constraints], draws: int) -> bool:
-    # Where ADMM fails, the first chunk's attempt is lost. That has to be a small part of the work.
-    many = draws >= min(512, 8 * _chunk_draws(blocks))
-    return many and all(block.has_projection for block in blocks)
 
 
 def iterate(options: Options, work: _Work) -> tuple[Proposal, States | None]:
@@ -113,7 +112,8 @@ def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
     program, p, V_error = centre.program, V.shape[1], problem.directions.error(X)
     # The box costs as much as 2p more draws. Beside a ball, only ill-conditioned columns need it.
     is_costly = options.is_large and len(V) < 2 * p and any(part.is_ball for part in inequalities)
-    units = None if is_costly else program.coefficients(centre.size)
+    sizes = jnp.abs(centre.x) + jnp.linalg.norm(centre.T, axis=1)
+    units = None if is_costly or options.has_interior else program.coefficients(sizes)
 
     def check(chunk: tuple[Array, Array, Proposal]) -> tuple[Any, ...]:
         V, scale, (xi, ys) = chunk
@@ -126,17 +126,19 @@ def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
         x = centre.x + dot(jnp.pad(xi, ((0, 1), (0, 0))), centre.T.T)
         loose, settled = map(program.coefficients, (x, centre.settled(x)))
         margin = None if options.on_average else _margin(V, settled, problem.tol)
-        points = feasible_points(inequalities, settled, options.dtype, margin)
+        points = feasible_points(
+            inequalities, settled, options.dtype, margin, centre.flatness(True)
+        )
         # The loosening of equalities is all that is left of a class that has no width along v.
         lost = jnp.abs((V * (loose - settled)[:-1]).sum(1))
         most = centre.degree * centre.loosening * jnp.linalg.norm(V * program.unit, axis=1)
         floor = problem.tol * LEAST_WIDTH * scale + jnp.fmin(2 * lost, most)
-        lower, beta, is_cut = lower_values(F, V, V_error, points, options.dtype)
-        return upper, lower, beta, floor, is_cut, settled[:-1], [y[: len(V)] for y in ys]
+        lower, beta = lower_values(F, V, V_error, points, options.dtype)
+        return upper, lower, beta, floor, settled[:-1], [y[: len(V)] for y in ys]
 
     rows = entries(inequalities, centre.program.blocks) // p
     checked = map_in_chunks(check, (V, scale, proposal), rows // 8, least=4 * p)
-    upper, lower, beta, floor, is_cut, optimum, ys = checked
+    upper, lower, beta, floor, optimum, ys = checked
 
     def of_upper(moving: Any, fixed: Any) -> Array:
         # Only the scales of the program are used, which are the same again.
@@ -146,11 +148,9 @@ def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
     moving = shared.inequalities, shared.V
     upper = with_derivative(upper, of_upper, moving, (ys, optimum))
     if states is not None:
-        x = centre.x + dot(proposal.xi, centre.T.T)
-        beta = with_derivative(beta, _of_beta, moving, (x, states, scale, is_cut, centre.T))
-    return Bracket(
-        upper, lower, None if options.on_average else beta, floor, centre.proves_empty(inequalities)
-    )
+        x, constants = centre.x + dot(proposal.xi, centre.T.T), [b.constant for b in centre.blocks]
+        beta = with_derivative(beta, _of_beta, moving, (x, states, scale, constants, centre.T))
+    return Bracket(upper, lower, beta, floor, centre.proves_empty(inequalities))
 
 
 def _margin(V: Array, points: Array, tol: Array) -> Array:
@@ -162,14 +162,14 @@ def _margin(V: Array, points: Array, tol: Array) -> Array:
 # The checkpoint leaves the work to the backward pass, which skips it if β is not used.
 @jax.checkpoint
 def _of_beta(moving: tuple[list[Inequality], Array], fixed: tuple[Any, ...]) -> Array:
-    (inequalities, V), (x, states, scale, is_cut, T) = moving, fixed
+    (inequalities, V), (x, states, scale, constants, T) = moving, fixed
     program = program_of(inequalities, V.shape[1])
     rows = program.directions(V) * safe.divide(1.0, scale)[:, None], x, states
     steps = vmap_in_chunks(
-        lambda v, x, states: newton_step(program.blocks, v, x, states, T),
+        lambda v, x, states: newton_step(program.blocks, v, x, states, constants, T),
         rows,
         jax.tree.map(lambda _: True, rows),
         len(V),
         T.size,
     )
-    return safe.nan_unless(~is_cut[:, None], program.coefficients(steps))
+    return program.coefficients(steps)

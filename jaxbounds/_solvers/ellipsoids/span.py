@@ -12,7 +12,7 @@ from jaxbounds._solvers.conic.program import factor
 from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil, is_raised, newton_step
 from jaxbounds._solvers.problem import Bracket, Options, Problem, lagrangian
 from jaxbounds._solvers.stages import with_derivative
-from jaxbounds._verified.feasible import feasible_points, lower_values
+from jaxbounds._verified.feasible import Flatness, feasible_points, lower_values
 from jaxbounds._verified.inequalities import Inequality, inequalities_of
 from jaxbounds._verified.pencil import Quadric
 from jaxbounds._verified.support import Multipliers, upper_values
@@ -63,8 +63,9 @@ def finish(options: Options, problem: Problem, proposal: None) -> Bracket:
     V_error, is_thin = problem.directions.error(X), is_raised(radii[1], other.bound[0])
     upper = upper_values([ball, other], V, V_error, multipliers)
     proposed = jnp.pad(lifted(jnp.where(is_thin & (values[1] > 0), 0, z)), ((0, 1), (0, 0)))
-    points = feasible_points([ball, other], proposed, options.dtype)
-    lower, beta, _ = lower_values(F, V, V_error, points, options.dtype)
+    flatness = Flatness(jnp.ones(p), is_thin * _RESOLVED * ball.bound[0])
+    points = feasible_points([ball, other], proposed, options.dtype, flatness=flatness)
+    lower, beta = lower_values(F, V, V_error, points, options.dtype)
 
     optimum = lifted(z)
     upper = with_derivative(upper, lambda a, b: lagrangian(*a, *b), moving, (multipliers, optimum))
