@@ -19,9 +19,9 @@ from jaxbounds._tables.cells import (
 from jaxbounds._tables.columns import MOST_INDICATORS, commonest_spellings
 from jaxbounds._tables.formats import read_sheet
 from jaxbounds._tables.frames import declared_order, stacked, with_gaps
-from jaxbounds._tables.kinds import read_column
+from jaxbounds._tables.kinds import read_column, why_useless
 from jaxbounds._tables.new_rows import Wanted, read_wanted
-from jaxbounds._tables.notation import Notation, text_of
+from jaxbounds._tables.notation import EXACT, Notation, text_of
 from jaxbounds._tables.roles import Roles, find_roles, numbers_the_rows, why_dropped
 from jaxbounds._tables.sheet import Column, Hints, InputError, Sheet, blaming, check_size, listed
 
@@ -111,9 +111,8 @@ def read_dataset(path: Path, hints: Hints, extra: Path | None = None) -> Dataset
             table[column.name] = declared_categories(texts, declared_order(column.cells))
         else:
             # As a category, this dtype tells `prepare` to keep the column.
-            table[column.name] = (
-                cells.astype("Float64") if is_marked and cells.dtype.kind in "iuf" else cells
-            )
+            fits = is_marked and cells.dtype.kind in "iuf" and not (cells.abs() >= EXACT).any()
+            table[column.name] = cells.astype("Float64") if fits else cells
     _check_and_note(sheet, X := pd.DataFrame(table, copy=False), wanted)
     groups = _read_groups(sheet, roles.group, other, y) if roles.group else None
     # The raw cells take as much memory as the features.
@@ -125,8 +124,10 @@ def _read_label(parser: Parser, label: Column, roles: Roles) -> tuple[pd.Series,
     y, cells = parser.labels(label, label in roles.declared).rename(label.name), label.cells
     if y.isna().all():
         raise InputError(f"the label, {label}, is empty in every row. Name another --label.")
-    if roles.is_guess and y.isna().mean() > 1 / 2:
-        raise InputError(f"{label} would be the label, but is mostly empty. Pass --label.")
+    is_scarce = y.isna().mean() > 1 / 2
+    cause = "is mostly empty" if is_scarce else why_useless(read_column(y, Notation()))
+    if roles.is_guess and cause:
+        raise InputError(f"{label} would be the label, but {cause}. Pass --label.")
     spellings = {}
     if cells.dtype.kind == "O" and y.dtype != "category":
         # The commonest spelling of a value comes last, and wins.

@@ -175,8 +175,8 @@ def _read_parquet(file: BinaryIO) -> Sheet:
         # A column at a time, and in batches, since decoding takes several times the cells' memory.
         for k, field in enumerate(schema):
             batches = parquet.iter_batches(_BATCH_ROWS, columns=[field.name])
-            place = schema.get_all_field_indices(field.name).index(k)
-            chunks = (batch.column(place) for batch in batches)
+            twin = schema.get_all_field_indices(field.name).index(k)
+            chunks = (b.column(b.schema.get_all_field_indices(field.name)[twin]) for b in batches)
             cells = _arrow_cells(pa.chunked_array(chunks, field.type))
             columns.append(Column(field.name, k + 1, cells))
             pa.default_memory_pool().release_unused()

@@ -26,7 +26,7 @@ def as_array(cells: Any) -> np.ndarray:
     """The same cells in a type that pandas takes, masked ones NaN. A plain array is not copied."""
     if isinstance(cells, list | tuple):
         # NumPy would turn numbers beside text into text, and round large integers beside floats.
-        parts = [as_array(part) if hasattr(part, "dtype") else part for part in cells]
+        parts = [as_array(part)[()] if hasattr(part, "dtype") else part for part in cells]
         return np.asarray(parts, dtype=object)
     if np.ma.is_masked(cells):
         cells = np.ma.filled(cells.astype(float if cells.dtype.kind == "f" else object), np.nan)
@@ -34,7 +34,7 @@ def as_array(cells: Any) -> np.ndarray:
     if array.dtype.type.__module__ == "ml_dtypes" or array.dtype.type is np.float16:
         return array.astype(np.float32)
     if array.dtype.type is np.longdouble:
-        return array.astype(float)
+        return exact(array.astype(float).ravel(), array.flat).reshape(array.shape)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
@@ -95,11 +95,11 @@ def vector(cell: Any) -> np.ndarray | None:
     if not (is_written or isinstance(cell, list | tuple) or getattr(cell, "ndim", 0)):
         return None
     with contextlib.suppress(TypeError, ValueError):
-        parts = as_array(re.findall(r"[^][,\s]+", str(cell)) if is_written else cell).ravel()
-        if parts.dtype.kind in "biuf":
-            return parts
-        if is_written or (parts.dtype == object and str not in map(type, parts)):
-            return exact(parts.astype(float), parts)
+        if getattr(cell, "dtype", "O") != "O":
+            return row if (row := as_array(cell).ravel()).dtype.kind in "biuf" else None
+        parts = np.array(re.findall(r"[^][,\s]+", str(cell)) if is_written else list(cell), object)
+        if is_written or str not in map(type, parts.flat):
+            return exact(parts.astype(float).ravel(), parts.flat)
     return None
 
 
@@ -186,10 +186,11 @@ def column_cells(column: Any) -> "pd.Series":
         if not series.implementation.is_polars() and (arrow := series.to_arrow()).type.ordered:
             order = arrow.dictionary.to_pylist()
         return pd.Series(pd.Categorical(series.to_list(), order, ordered=order is not None))
-    # Beside a gap, NumPy would get the integers as floats.
-    has_integer_lists = getattr(series.dtype, "inner", None) in (nw.Int64, nw.UInt64)
+    # NumPy gets integers as floats if they have gaps or 128 bits.
+    kind = getattr(series.dtype, "inner", series.dtype)
     has_gaps = series.dtype.is_integer() and series.null_count()
-    if series.dtype == nw.Struct or has_gaps or has_integer_lists:
+    is_long_list = series.dtype.is_nested() and kind in (nw.Int64, nw.UInt64)
+    if has_gaps or is_long_list or kind in (nw.Struct, nw.Int128, nw.UInt128):
         return pd.Series(series.to_list(), dtype=object)
     cells = as_array(series.to_numpy())
     return pd.Series(list(cells) if cells.ndim > 1 else cells, copy=False)

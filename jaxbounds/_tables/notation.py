@@ -13,14 +13,14 @@ from jaxbounds._tables.lazy import pd
 
 MARKS = ".,"
 SECONDS_A_DAY = 86_400
+# Floats hold every whole number below this.
+EXACT = 2.0**53
 GAPS = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
 # These can be categories, so they are gaps only among numbers.
 NUMBER_GAPS = GAPS | {"none", "missing", "-", "--", "–", "—", ".", "n.a"}
 NUMBER_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 TRUTHS = {"false": 0.0, "true": 1.0}
 
-# Floats hold every whole number below this.
-_EXACT = 2.0**53
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\ufeff]")
 _UNITS = "$€£¥% "
 # Accountants write (12) or 12-.
@@ -97,7 +97,7 @@ def exact(values: np.ndarray, cells: Iterable[Any], marks: str = ".") -> np.ndar
     Whatever makes floats of cells ends with this. If one may have been rounded, the result holds
     objects, and its whole numbers are Python's. Only then are the cells read.
     """
-    if values.dtype.kind != "f" or not (np.abs(values) >= _EXACT).any():
+    if values.dtype.kind != "f" or not (np.abs(values) >= EXACT).any():
         return values
 
     def number(cell: Any, value: float) -> int | float:
@@ -105,7 +105,7 @@ def exact(values: np.ndarray, cells: Iterable[Any], marks: str = ".") -> np.ndar
             return value
         if isinstance(cell, str | bytes) and is_number(text := word(text_of(cell)), marks):
             cell = Decimal(digits(text, marks))
-        return int(cell if isinstance(cell, int | np.integer | Decimal) else value)
+        return int(cell if isinstance(cell, int | np.number | Decimal) else value)
 
     return np.array(list(map(number, cells, values.tolist())), object)
 

@@ -206,6 +206,10 @@ def test_labels_of_every_library(labels):
         assert as_labels(form).ravel().tolist() == labels
 
 
+def test_labels_may_be_a_list_of_numpy_scalars():
+    assert set(as_labels(list(np.array([2, 7, 2])))) == {2, 7}
+
+
 def test_indexes_that_disagree_are_refused():
     X = pd.DataFrame({"a": [1, 2, 3]}, index=[5, 6, 7])
     for y in (X.a[::-1], X.a.set_axis([6, 7, 8])):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxbounds._tables.columns import learn_encodings
-from jaxbounds._tables.frames import as_table
+from jaxbounds._tables.frames import as_labels, as_table
 from tests.tables.samples import saved
 
 
@@ -71,3 +71,15 @@ def test_vectors_in_frames_keep_them(form):
 def test_a_category_is_not_taken_for_the_next_integer():
     [encoding] = learn_encodings(pd.DataFrame({"c": pd.Categorical([BASE, 1])}))
     assert encoding.encode(pd.Series([BASE, BASE + 1])).sum(1).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("form", [list, lambda c: pl.Series(c, dtype=pl.Int128)])
+def test_labels_and_values_of_other_types_keep_them(form):
+    cells = form(np.array(ROWS)[:, 0])
+    assert [int(cell) - BASE for cell in as_labels(cells)] == [0, 1, 3, 2]
+    column = as_table("X", pd.DataFrame({"e": [[cell] for cell in cells]})).iloc[:, 0]
+    assert [int(cell) - BASE for cell in column] == [0, 1, 3, 2]
+
+
+def test_a_kept_column_keeps_them(read):
+    assert int(read(FILES["csv"](), keep=["1"]).X.iloc[1, 0]) == BASE + 1

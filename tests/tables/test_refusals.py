@@ -10,7 +10,7 @@ import pytest
 
 from jaxbounds._tables import formats, sheet
 from jaxbounds._tables.sheet import InputError
-from tests.tables.samples import ARFF, BODY, CLEAN, HEADER, SAME, csv, saved, with_cell
+from tests.tables.samples import ARFF, BODY, CLEAN, HEADER, SAME, TABLE, csv, saved, with_cell
 
 
 @pytest.mark.parametrize(
@@ -105,3 +105,8 @@ def test_na_among_words_is_ambiguous_where_other_gaps_are_empty(read):
 def test_the_numbers_of_vectors_count_towards_the_limit(read):
     with pytest.raises(InputError, match="the limit is 10,000 features"):
         read(pd.DataFrame({"e": [np.zeros(20_000)], "y": 1}).to_parquet(), ignore=["y"])
+
+
+def test_an_id_in_the_last_place_is_not_taken_for_the_label(read):
+    with pytest.raises(InputError, match="would be the label, but looks like an id"):
+        read(csv(TABLE.assign(id=range(30))))
