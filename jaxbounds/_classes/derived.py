@@ -27,7 +27,8 @@ def symmetric(given: Numbers) -> Any:
     if A.dtype != np.float32:
         return checks.matrix("A", A / 2 + A.T / 2)
     # Halving in float32 could underflow, so a weight does it.
-    return Difference(np.full(1, 0.25, np.float32), A, -A.T)
+    parts: Any = np.full(1, 0.25, np.float32), A, -A.T
+    return Difference(*parts)
 
 
 def ends(U: Any, pairs: Array) -> tuple[Any, ...]:

@@ -2,14 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxbounds._classes.blocks import Block, Form, Rows
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics.trees import STATIC
 
@@ -17,9 +16,12 @@ from jaxbounds._numerics.trees import STATIC
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Ellipsoids:
-    """K ellipsoids in p dimensions. Methods return one entry for each, in the order of γ."""
+    """K ellipsoids in p dimensions. Methods return one entry for each, in the order of γ.
 
-    blocks: tuple[Block, ...]
+    `combine`, `stacked`, `traces` and `frobenius` are for a result of `in_basis`.
+    """
+
+    blocks: tuple[Any, ...]
     p: int = field(metadata=STATIC)
 
     @property
@@ -82,7 +84,7 @@ class Ellipsoids:
             return None
         return [rows for block in self.blocks for rows in block.factors or ()]
 
-    def paired(self, values: Array) -> list[tuple[Block, Array]]:
+    def paired(self, values: Array) -> list[tuple[Any, Array]]:
         """Each block with its part of a vector of K values."""
         return list(zip(self.blocks, jnp.split(values, np.cumsum(self.counts)[:-1]), strict=True))
 
@@ -98,30 +100,24 @@ class Ellipsoids:
         blocks = tuple(block.in_basis(basis, self.p) for block in self.blocks)
         return Ellipsoids(blocks, self.p if basis.ndim == 0 else basis.shape[1])
 
-    @property
-    def _explicit(self) -> tuple[Form | Rows, ...]:
-        """The blocks of a result of `in_basis`, which the methods below are for."""
-        return cast(tuple[Form | Rows, ...], self.blocks)
-
     def combine(self, gamma: Array) -> Array:
         """A_γ."""
-        parts = zip(self._explicit, self.paired(gamma), strict=True)
-        first, *others = (block.combine(part) for block, (_, part) in parts)
-        return sum(others, first)
+        first, *others = (block.combine(part) for block, part in self.paired(gamma))
+        return sum(others, jnp.asarray(first))
 
     def stacked(self) -> Array:
-        return jnp.concatenate([block.stacked() for block in self._explicit])
+        return jnp.concatenate([block.stacked() for block in self.blocks])
 
     def diagonals(self) -> Array:
         return jnp.concatenate([block.diagonals(self.p) for block in self.blocks])
 
     def traces(self, W: Array) -> Array:
         """tr(A_k W)."""
-        return jnp.concatenate([block.traces(W) for block in self._explicit])
+        return jnp.concatenate([block.traces(W) for block in self.blocks])
 
     def frobenius(self, W: Array) -> Array:
         """‖V A_k Vᵀ‖_F² from W = VᵀV."""
-        return jnp.concatenate([block.frobenius(W) for block in self._explicit])
+        return jnp.concatenate([block.frobenius(W) for block in self.blocks])
 
 
 def count_weights(F: LinearClass, p: int) -> int:

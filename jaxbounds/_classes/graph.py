@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxbounds._classes import derived
-from jaxbounds._classes.constraints import Norm
+from jaxbounds._classes.knowledge import sum_of_squares
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._classes.neighbours import nearest
-from jaxbounds._classes.shapes import single
 from jaxbounds._numerics import checks, linalg
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.pairing import require_paired
@@ -50,8 +49,7 @@ def graph_smoothness(
         rows = derived.weighted(rows, weights)
     if power > 1:
         rows = derived.combined(_iterated(power), result_type(features), features, rows)
-    c = checks.constant("c", c, NOT_NEGATIVE)
-    return single(Norm(name="graph_smoothness", matrix=rows, constant=c, squared=True))
+    return sum_of_squares("graph_smoothness", rows, c)
 
 
 def edge_list(edges: Any, weights: Numbers | None, m: int) -> tuple[Numbers, Numbers | None]:

@@ -67,7 +67,7 @@ def robust_labels(U: Numbers, c: Numbers, noise: Numbers) -> LinearClass:
 
 def energy(U: Numbers, c: Numbers) -> LinearClass:
     """Σ f(u_i)² ≤ c. See `relative` for a way to state c that is free of the data's scale."""
-    return _sum_of_squares("energy", checks.matrix("U", U), c)
+    return sum_of_squares("energy", checks.matrix("U", U), c)
 
 
 def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> LinearClass:
@@ -76,15 +76,15 @@ def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> Linea
     By default Γ takes first differences: Σ (f(u_i) − f(u_{i+1}))² ≤ c.
     """
     if operator is not None:
-        return _sum_of_squares("smoothness", derived.applied(operator, U), c)
+        return sum_of_squares("smoothness", derived.applied(operator, U), c)
     rows = checks.matrix("U", U)
     if len(rows) < 2:
         raise ValueError("U needs at least 2 rows to take differences, got 1.")
     neighbours = np.arange(len(rows) - 1)[:, None] + [0, 1]
-    return _sum_of_squares("smoothness", derived.differences(U, neighbours), c)
+    return sum_of_squares("smoothness", derived.differences(U, neighbours), c)
 
 
-def _sum_of_squares(name: str, rows: Array, c: Numbers) -> LinearClass:
+def sum_of_squares(name: str, rows: Array, c: Numbers) -> LinearClass:
     c = checks.constant("c", c, NOT_NEGATIVE)
     return single(Norm(name=name, matrix=rows, constant=c, squared=True))
 

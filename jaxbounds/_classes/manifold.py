@@ -1,11 +1,10 @@
 """The side knowledge that unlabeled rows give by themselves: their spread and their graph."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from jaxbounds._classes.knowledge import energy
+from jaxbounds._classes.knowledge import sum_of_squares
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._classes.neighbours import nearest
 from jaxbounds._classes.shapes import ball
@@ -54,12 +53,11 @@ def manifold(U: Numbers) -> LinearClass:
 
 def class_of(factors: dict[str, np.ndarray], dtype: Any) -> LinearClass:
     """The terms ‖Mβ‖² ≤ 1 of `manifold_factors`."""
-    terms = ball(1 / factors["ball"][0, 0].astype(dtype)).terms
+    F = ball(1 / factors["ball"][0, 0].astype(dtype))
     for name, factor in factors.items():
         if name != "ball":
-            (term,) = energy(factor.astype(dtype), 1.0).terms
-            terms += (dataclasses.replace(term, name=name),)
-    return LinearClass(terms)
+            F &= sum_of_squares(name, checks.matrix("U", factor.astype(dtype)), 1.0)
+    return F
 
 
 def manifold_factors(features: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -63,10 +63,6 @@ class Constraint(abc.ABC):
         return self.semidefinite
 
     @property
-    def is_squared(self) -> bool:
-        return self.squared
-
-    @property
     def is_sum_of_squares(self) -> bool:
         """Whether the left side is computed as ‖Mβ‖², so that rounding moves its root."""
         return self.is_norm and self.squared

@@ -37,7 +37,8 @@ class Gaussians(NamedTuple):
     def kl_and_chances(self) -> tuple[Array, Callable[..., Array]]:
         """The KL from above, or NaN for a bad Σ, and `chance_of_error` for rows of any type."""
         beta, means, shape, gamma, scale = self
-        of_rows, of_shift, width = predictions.form_lengths, predictions.inverse_lengths, 0
+        of_rows: Any = predictions.form_lengths
+        of_shift: Any = predictions.inverse_lengths
         if isinstance(shape, LinearClass):
             E, of_rows, of_shift = outer_ellipsoids(shape, len(beta)), of_shift, of_rows
             grams, weights = class_grams(E), on_simplex(gamma, E.count)
@@ -47,9 +48,8 @@ class Gaussians(NamedTuple):
             A = inverse = factored_matrix(shape)
             valid = safe.all_finite(A.root)
         else:
-            # Without a product of matrices, the time goes to memory unless rows come in chunks.
             of_rows = of_shift = predictions.scaled_lengths
-            A, inverse, width = [jnp.sqrt(shape)], [1 / jnp.sqrt(shape)], len(beta)
+            A, inverse = [jnp.sqrt(shape)], [1 / jnp.sqrt(shape)]
             valid = POSITIVE.holds(shape).all()
         shift, unit = beta if means is None else means[0] - means[1], jnp.sqrt(scale)
         kl = jnp.square(of_shift(shift[None], *inverse).high[0] / unit) / 2
@@ -60,7 +60,9 @@ class Gaussians(NamedTuple):
                 deviations = predictions.Lengths(*(end * unit for end in of_rows(rows, *A)))
                 return predictions.chance_of_error(rows, signs, beta, deviations, margin)
 
-            return map_in_chunks(of_chunk, (X, signs), width)
+            # Chunks save passes over memory, but would check a matrix once for each.
+            is_diagonal = of_rows is of_shift
+            return map_in_chunks(of_chunk, (X, signs), len(beta) if is_diagonal else 0)
 
         return safe.nan_unless(valid & POSITIVE.holds(scale), kl), chances
 

@@ -134,7 +134,7 @@ def _has_interior(F: LinearClass) -> bool:
     matrices = [x for x in jax.tree.leaves(F) if x.ndim == 2 and not checks.is_traced(x)]
     entry = max((np.abs(np.asarray(matrix, float)).max() for matrix in matrices), default=1)
     least = _ROOM * max(entry, 1) * np.asarray(radii[0], float).max()
-    return all(np.asarray(x.constant).min() > least ** (2 if x.is_squared else 1) for x in F.terms)
+    return all(np.asarray(x.constant).min() > least ** (2 if x.squared else 1) for x in F.terms)
 
 
 def support_size(problem: Problem) -> int:

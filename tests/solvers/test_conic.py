@@ -65,7 +65,7 @@ def check(result, F, V, truth):
         for beta in result.beta.astype(float):
             for term in in_float64(F).terms:
                 size = term.size(P) * np.linalg.norm(beta)
-                size = size**2 if term.is_squared else size
+                size = size**2 if term.squared else size
                 assert (
                     term.left_side(beta) - term.constant <= (1e-6 if single else 1e-14) * size
                 ).all()
@@ -220,7 +220,7 @@ def rescaled(F, length, rows):
     for term in cast(F, float).terms:
         is_used = any(leaf.any() for leaf in jax.tree.leaves(term) if leaf.ndim == 2)
         matrix = rows * is_used * (2 if term.name == "ellipsoid" else 1)
-        constant = (length + rows * is_used) * (2 if term.is_squared else 1)
+        constant = (length + rows * is_used) * (2 if term.squared else 1)
         scaled = jax.tree.map(lambda leaf, e=matrix: np.ldexp(leaf, e), term)
         terms.append(scaled.with_constant(np.ldexp(term.constant, constant)))
     sizes = np.abs(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(terms)]))
