@@ -170,3 +170,15 @@ def test_the_mean_has_a_gradient_from_one_solve_and_the_interval_has_none():
     assert solves[0] >= solves[1] > 0
     with pytest.raises(NotImplementedError, match="no derivative"):
         jax.eval_shape(jax.grad(functools.partial(field, "upper")), X, c)
+
+
+def test_an_ellipsoid_that_the_draws_do_not_resolve_keeps_its_trace_bound():
+    """The row is orthogonal to a, so the ball alone binds."""
+    a, row = np.float32([7, 1, -2, -9]), np.float32([[0, 2, 1, 0]])
+    result = jb.rademacher_complexity(KEY, row, jb.ball(1.0) & jb.ellipsoid(np.outer(a, a), 1e-24))
+    assert np.sqrt(5) <= result.upper <= 1.001 * np.sqrt(5)
+
+
+def test_a_sample_of_zeros_has_converged():
+    result = jb.rademacher_complexity(KEY, 0 * X, knowledge())
+    assert result.upper == 0 and result.converged

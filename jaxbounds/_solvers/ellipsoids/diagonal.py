@@ -109,7 +109,7 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
         V, moved = summed[0], sums.off_grid(X, T, summed[1], shared.step)
         error, slack = 0.0, jnp.fmin(length * moved, jnp.inf)
 
-    start, tolerance, sure = 0.0, EXACT, None
+    start, tolerance, is_zero, sure = 0.0, EXACT, False, None
     if shared.moment is not None:
         # The trace bound is the value in the direction of the columns' lengths.
         (best,) = pencil.search(jnp.sqrt(diagonal(shared.moment))[None], 0.0, EXACT)
@@ -155,7 +155,8 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     moving, fixed = (problem.F, problem.X), (directions, T, radii, optimum)
     upper = with_derivative(upper, of_upper, moving, fixed)
     beta = None if options.on_average else with_derivative(beta, _of_beta, moving, (fixed, share))
-    return Bracket(upper, lower, beta, floor + 4 * error * length, slack=slack, sure=sure)
+    floor = jnp.where(is_zero, jnp.inf, floor + 4 * error * length)
+    return Bracket(upper, lower, beta, floor, slack=slack, sure=sure)
 
 
 def _is_a_point(quadrics: list[Quadric]) -> Array:
