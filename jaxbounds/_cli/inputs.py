@@ -29,16 +29,15 @@ def read(path: Path, options: Namespace) -> Dataset:
 
 def read_as_first_release(path: Path, options: Namespace) -> Dataset:
     """Release 0.1 took true, false and times for text, and its folders have hashes of that."""
-    hints, names, levels = _hints(options), [], []
+    hints = _hints(options)
+    names, levels = [*hints.ignore], [*hints.categorical]
     for column in (column for column in read_sheet(path, hints).columns if column.is_text):
         reading = read_column(column.cells, Notation())
         words = set(reading.words)
         if reading.kind == "numbers" and words and not any(map(is_number, words)):
             is_useless = why_useless(reading._replace(kind="categories"))
             (names if is_useless else levels).append(column.name)
-    hints = hints._replace(
-        ignore=[*hints.ignore, *names], categorical=[*hints.categorical, *levels]
-    )
+    hints = hints._replace(ignore=names, categorical=levels)
     return read_dataset(path, hints, options.unlabeled).split()
 
 

@@ -73,10 +73,8 @@ class Parser:
             texts = self._class_names(column, notation, is_declared)
             # The class that sorts last is the positive one, whatever its case.
             order = sorted(set(texts), key=str if column.is_nominal else word)
-            is_plain = order == sorted(order)
-            return declared_categories(
-                texts, declared_order(cells) or (None if is_plain else order)
-            )
+            order = None if order == sorted(order) else order
+            return declared_categories(texts, declared_order(cells) or order)
         is_gap = np.isnan(values)
         if cells.dtype.kind in "bO" and set(Notation().words(cells.loc[~is_gap])) <= TRUTHS.keys():
             return pd.Series(values == 1).mask(is_gap)
@@ -97,11 +95,9 @@ class Parser:
             return texts
         if all(re.fullmatch("[A-Z]{2,}", text) for text in others):
             return np.where(verbatim == "NA", verbatim, texts)
-        columns = self.sheet.columns
-        has_empty = any("" in c.stored for c in columns if c.is_text)
-        if has_empty and not any(
-            "NA" in c.stored for c in columns if c.is_text and c is not column
-        ):
+        beside = [c.stored for c in self.sheet.columns if c.is_text and c is not column]
+        has_empty = any("" in cells for cells in (column.stored, *beside))
+        if has_empty and not any("NA" in cells for cells in beside):
             cause = ", but other gaps are empty. Pass --missing=NA if it is a gap, or "
             self.sheet.refuse(column, verbatim == "NA", f"{cause}--categorical {column.number}.")
         return texts

@@ -98,22 +98,8 @@ def read_dataset(path: Path, hints: Hints, extra: Path | None = None) -> Dataset
         sheet.notes += [f"{extra}: {note}" for note in other.notes]
         X = stacked([X.loc[:, list(more)], more])
         y = None if y is None else with_gaps(y, len(X))
-    table = {}
-    for column in roles.features:
-        cells, (is_text, notation, cause) = X.get(column.name), wanted[column.name]
-        if cause and other is not None and cells is not None and cause != _ROW_NUMBERS:
-            cause = why_dropped(read_column(cells, Notation()))
-        is_marked = column in roles.declared or column in roles.kept or column.is_nominal
-        if cause or cells is None:
-            sheet.notes.append(f"dropped {column}, which {cause} (--keep {column.number} keeps it)")
-        elif is_marked and is_text:
-            texts = commonest_spellings(cells, notation)
-            table[column.name] = declared_categories(texts, declared_order(column.cells))
-        else:
-            # As a category, this dtype tells `prepare` to keep the column.
-            fits = is_marked and cells.dtype.kind in "iuf" and not (cells.abs() >= EXACT).any()
-            table[column.name] = cells.astype("Float64") if fits else cells
-    _check_and_note(sheet, X := pd.DataFrame(table, copy=False), wanted)
+    X = _selected(sheet, roles, X, wanted)
+    _check_and_note(sheet, X, wanted)
     groups = _read_groups(sheet, roles.group, other, y) if roles.group else None
     # The raw cells take as much memory as the features.
     sheet.columns = [replace(column, stored=None) for column in sheet.columns]
@@ -164,6 +150,28 @@ def _read_features(parser: Parser, roles: Roles) -> tuple[pd.DataFrame, dict[Has
         notation = reading.notation._replace(places=places)
         wanted[column.name] = Wanted(is_raw or reading.kind == "categories", notation, cause)
     return pd.DataFrame(table, copy=False), wanted
+
+
+def _selected(
+    sheet: Sheet, roles: Roles, X: pd.DataFrame, wanted: dict[Hashable, Wanted]
+) -> pd.DataFrame:
+    """Without the useless columns. `prepare` keeps those that get the dtype category or Float64."""
+    table, has_further_rows = {}, len(X) > len(sheet.lines)
+    for column in roles.features:
+        cells, (is_text, notation, cause) = X.get(column.name), wanted[column.name]
+        if cause and has_further_rows and cells is not None and cause != _ROW_NUMBERS:
+            cause = why_dropped(read_column(cells, Notation()))
+        if cause or cells is None:
+            sheet.notes.append(f"dropped {column}, which {cause} (--keep {column.number} keeps it)")
+            continue
+        if column in roles.declared or column in roles.kept or column.is_nominal:
+            if is_text:
+                texts = commonest_spellings(cells, notation)
+                cells = declared_categories(texts, declared_order(column.cells))
+            elif cells.dtype.kind in "iuf" and not (cells.abs() >= EXACT).any():
+                cells = cells.astype("Float64")
+        table[column.name] = cells
+    return pd.DataFrame(table, copy=False)
 
 
 def _read_groups(

@@ -63,14 +63,17 @@ def sheet_of_rows(rows: Iterable[Row], count: int, unit: str, hints: Hints) -> S
     skipped = [row.line for row in filled if row.line < start and row is not top]
     body = (row for row in itertools.chain(head, rows) if row.line >= start)
     cells, lines = _records(body, width, unit, hints.every_record, skipped)
-    cells = _filled_part(cells) if width > 1 else cells
-    blank_end = lines[len(cells)] if len(lines) > len(cells) else None
+    end, footers = _find_end(cells)
+    skipped += [lines[k] for k in footers]
+    # Blank rows at the end could be records. In a single column they are.
+    end = len(cells) if width == 1 and not footers else end
+    blank_end = lines[end] if end < len(cells) and not footers else None
     names = [unicodedata.normalize("NFC", name.strip()) for name in top.names(width)] if top else []
     if top and not names:
         raise InputError(f"{unit} {top.line} has {len(top.cells)} names for {width} columns.")
     # A data frame without column names is saved with 0, 1, 2 and so on for a header.
     has_header = any(name != str(k) for k, name in enumerate(filter(None, names)))
-    columns = [Column(names[k] if has_header else "", k + 1, cells[:, k]) for k in range(width)]
+    columns = [Column(names[k] if has_header else "", k + 1, cells[:end, k]) for k in range(width)]
     # A spreadsheet writes the empty columns beside its table. Those between others keep the places.
     used = [k for k, c in enumerate(columns) if c.name or np.strings.strip(c.stored).any()]
     is_positional = hints.every_record and not has_header and used
@@ -79,9 +82,7 @@ def sheet_of_rows(rows: Iterable[Row], count: int, unit: str, hints: Hints) -> S
         columns[0].name = SAVED_INDEX
     notes = [f"skipped {unit} {listed(sorted(skipped))}"] if skipped else []
     notes += [f"{unit} {top.line} is the header" if top else "there is no header"]
-    return Sheet(
-        columns, np.array(lines[: len(cells)]), unit, has_header, blank_end=blank_end, notes=notes
-    )
+    return Sheet(columns, np.array(lines[:end]), unit, has_header, blank_end=blank_end, notes=notes)
 
 
 def _records(
@@ -113,17 +114,18 @@ def _records(
             lines.append(row.line)
             yield from cells
 
-    cells = np.fromiter(all_cells(), "T").reshape(-1, width)
-    while len(table := _filled_part(cells)) > 1 and _ends_with_footer(table):
-        skipped.append(lines[len(table) - 1])
-        cells = _filled_part(table[:-1])
-    return cells, lines[: len(cells)]
+    return np.fromiter(all_cells(), "T").reshape(-1, width), lines
 
 
-def _filled_part(cells: np.ndarray) -> np.ndarray:
-    while len(cells) > 1 and not "".join(cells[-1]).strip():
-        cells = cells[:-1]
-    return cells
+def _find_end(cells: np.ndarray) -> tuple[int, list[int]]:
+    """How many rows stand above the blank ones and the footers, and which are footers."""
+    footers = []
+    for k in range(len(cells) - 1, 0, -1):
+        if "".join(cells[k]).strip():
+            if not _ends_with_footer(cells[: k + 1]):
+                return k + 1, footers
+            footers.append(k)
+    return min(len(cells), 1), footers
 
 
 def _ends_with_footer(cells: np.ndarray) -> bool:
