@@ -230,3 +230,15 @@ def test_a_mask_whose_index_disagrees_with_the_frames_is_refused():
     with pytest.raises(ValueError, match=r"mask.loc\[X.index\]"):
         jb.trace_bound(X, jb.ball(1.0), mask=mask)
     assert jb.trace_bound(X, jb.ball(1.0), mask=mask.loc[X.index]) == pytest.approx(4)
+
+
+def test_a_best_weight_near_0_is_found_beside_columns_of_unlike_scales():
+    rng, gamma = np.random.default_rng(0), np.geomspace(1e-12, 1, 4000)[:, None, None]
+    for _ in range(60):
+        scales = 10 ** rng.uniform(-4, 4, 5)
+        X, U = (np.float32(rows * scales) for rows in data(rng))
+        Y, V = X / scales, U / scales
+        A = gamma * np.diag(scales**-2) + (1 - gamma) * V.T @ V
+        truth = np.sqrt(np.linalg.solve(A, Y.T @ Y).trace(axis1=1, axis2=2).min()) / len(X)
+        bound = jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, 1.0))
+        np.testing.assert_allclose(bound, truth, rtol=1e-4)

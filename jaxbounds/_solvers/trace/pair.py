@@ -94,7 +94,10 @@ def by_series(problem: Problem, start: Array, tolerance: float) -> Proposal:
         change = jnp.abs(h) / jnp.where(h > 0, 1 - last.weight, last.weight)
         remainder = h**4 * jnp.abs(m[3]) * jnp.minimum(change / (1 - change), 1e3)
         is_easy = (diagonal(A) * diagonal(inverse)).max() < _WELL_CONDITIONED
-        is_settled = is_easy & ((h == 0) | (remainder < tolerance * diagonal(solved).sum()))
+        # A step beyond the growing weight may pass the series' radius of convergence.
+        converges = jnp.abs(h) < jnp.where(h > 0, last.weight, 1 - last.weight)
+        is_close = converges & (remainder < tolerance * diagonal(solved).sum())
+        is_settled = is_easy & ((h == 0) | is_close)
         return _Step(last.weight + h, is_settled, is_easy & ~is_settled, last.number + 1)
 
     def goes_on(last: _Step) -> Array:
