@@ -25,7 +25,7 @@ def nearest(rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
     m, p = rows.shape
     distances, indices = np.empty((m, k)), np.empty((m, k), int)
-    products = _Products(rows, min(k + _SPARE, m - 1)) if p > _TREE_COLUMNS else None
+    products = _Ranking(rows, min(k + _SPARE, m - 1)) if p > _TREE_COLUMNS else None
     tree, size = None, max(_BLOCK_ENTRIES // max(m, (k + _SPARE) * p), 256)
     with progress("Finding neighbours", total=m, unit="row", delay=1) as bar:
         for block in np.array_split(np.arange(m), -(-m // size)):
@@ -44,7 +44,7 @@ def nearest(rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return distances, indices
 
 
-class _Products:
+class _Ranking:
     """Ranks rows r for a query q by the score ‖r‖² − 2qᵀr, which is one product."""
 
     def __init__(self, rows: np.ndarray, candidates: int):

@@ -111,7 +111,7 @@ def certify(
     if tuned and not smooth:
         G = LinearClass(tuple(_as_step(t) if sampled or t.has_weight else t for t in G.terms))
         loss = refusing_derivative(loss, _STAIRCASE) if isinstance(loss, Ramp) else loss
-    numbers = inputs.split("y", y), beta, G, loss, delta, gamma
+    numbers = inputs.double_word("y", y), beta, G, loss, delta, gamma
     certificate = _certify(options, key, sample.X, sample.mask, numbers)
     membership.require_inside(F, beta, certificate.risk, may_tune=True)
     return dataclasses.replace(certificate, unused=left_out(F, sampled))
@@ -152,7 +152,7 @@ def _certify(
     # X stays in its own type, since a copy in float64 would cost more than the bound.
     (y, y_rest), beta, F, loss, delta, gamma = widened(numbers)
     dtype, sampled = options.dtype, key is not None
-    rows, y, n = labels.Sample(X, y + y_rest, mask).counted()
+    rows, y, n = labels.Labelled(X, y + y_rest, mask).counted()
     valid = _labels(beta, loss).are_valid(y, mask) & is_valid_loss(loss) & is_valid(F) & (n > 0)
     valid &= safe.all_finite(beta, gamma) & membership.holds(F, beta, dtype, options.zeros).all()
 

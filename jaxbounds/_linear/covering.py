@@ -76,9 +76,10 @@ def covering_bound(
     margin = checks.constant("margin", margin, POSITIVE)
     row_norm = checks.constant("row_norm", row_norm, POSITIVE)
     if not checks.is_traced((X, row_norm, mask)):
-        norms: Any = np.linalg.norm(np.asarray(X, float), axis=1)
-        limit, words = float(row_norm) * (1 + TOLERANCE), f"at most row_norm = {row_norm:g}"
-        short = Range(lambda x: (x <= limit) | (mask is not None and ~np.asarray(mask)), words)
+        rows = np.asarray(X, float) if mask is None else np.where(np.asarray(mask)[:, None], X, 0)
+        norms: Any = np.linalg.norm(rows, axis=1)
+        limit = float(row_norm) * (1 + TOLERANCE)
+        short = Range(lambda x: x <= limit, f"at most row_norm = {row_norm:g}")
         advice = "Scale each row to that norm, future ones too."
         checks.within("The norms of X's rows", norms, short, advice)
     delta = inputs.failure_probability(delta)

@@ -29,7 +29,7 @@ class Gaussians(NamedTuple):
 
     beta: Array
     # β and the prior's mean with every digit, since they may cancel.
-    means: tuple[inputs.Split, inputs.Split] | None
+    means: tuple[inputs.DoubleWord, inputs.DoubleWord] | None
     shape: Any
     gamma: Any
     scale: Array
@@ -73,7 +73,7 @@ def checked_gaussians(
     model, means = inputs.coefficients("beta", beta, p), None
     if prior_mean is not None:
         inputs.coefficients("prior_mean", prior_mean, p)
-        means = inputs.split("beta", beta), inputs.split("prior_mean", prior_mean)
+        means = inputs.double_word("beta", beta), inputs.double_word("prior_mean", prior_mean)
     if isinstance(covariance, LinearClass):
         count = count_weights(checked_class(covariance, p), p)
         if count == 0:

@@ -62,7 +62,7 @@ class CertifiedModel:
     values: Array
 
 
-class _Sample(NamedTuple):
+class _Task(NamedTuple):
     X: Array
     y: Array
     delta: Array
@@ -126,7 +126,7 @@ def minimize_bound(
     if count_weights(F, X.shape[1]) == 0:
         raise ValueError("F has no norm or quadratic term to bound it. Add `& jb.ball(radius)`.")
     settings = checked_optimizer(optimizer), checks.static_count("steps", steps)
-    sample, F = refusing_derivative((_Sample(X, y, delta, mask), F), _A_SEARCH)
+    sample, F = refusing_derivative((_Task(X, y, delta, mask), F), _A_SEARCH)
     beta, constants, values = _search(*same_floats((sample, unnamed(F))), *settings)
     if not checks.is_traced(beta) and np.isnan(beta).any():
         raise ValueError("F holds no model that could be found. Loosen its constants of 0 or less.")
@@ -143,7 +143,7 @@ def _with_tuned(term: Constraint, constant: Any) -> Constraint:
 
 @functools.partial(compiled, static_argnums=(2, 3), size=lambda *_: math.inf)
 def _search(
-    sample: _Sample, F: LinearClass, optimizer: Optimizer | None, steps: int
+    sample: _Task, F: LinearClass, optimizer: Optimizer | None, steps: int
 ) -> tuple[Array, list[Array], Array]:
     """The best model, its class's constants, and the values along the lowest descent."""
     X, y, _, mask = sample
@@ -173,7 +173,7 @@ def _search(
     return safe.nan_unless(~jnp.isnan(risks).all(), result)
 
 
-def _start_classes(sample: _Sample, F: LinearClass) -> LinearClass:
+def _start_classes(sample: _Task, F: LinearClass) -> LinearClass:
     """A batch: F, and multiples both of F and of a class whose terms all bind."""
     (X, n), (y, _) = (safe.counted_rows(part, sample.mask) for part in (sample.X, sample.y))
     guess = dot(y, X)
@@ -197,7 +197,7 @@ def _unit_moves(dtype: np.dtype, p: int, F: LinearClass) -> Array:
 
 
 def _descend_from(
-    start: Array, sample: _Sample, F: LinearClass, optimizer: Optimizer | None, steps: int
+    start: Array, sample: _Task, F: LinearClass, optimizer: Optimizer | None, steps: int
 ) -> tuple[_Candidate, Array]:
     """The lowest point of one descent, which may be slightly outside the fixed half-spaces."""
     (X, n), (y, _) = (safe.counted_rows(part, sample.mask) for part in (sample.X, sample.y))

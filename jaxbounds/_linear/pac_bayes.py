@@ -18,7 +18,7 @@ from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rounded
 from jaxbounds._risk.inverses import upper_mean
-from jaxbounds._risk.labels import SIGNS, Sample
+from jaxbounds._risk.labels import SIGNS, Labelled
 from jaxbounds._risk.pac_bayes import pac_bayes_parts
 
 _FIXED_PRIOR = "the prior's mean and covariance were chosen without these rows"
@@ -124,7 +124,13 @@ def margin_pac_bayes(
 
 
 def _certified(
-    randomized: bool, sample: Sample, U: Any, both: Gaussians, margin: Any, catoni: Any, delta: Any
+    randomized: bool,
+    sample: Labelled,
+    U: Any,
+    both: Gaussians,
+    margin: Any,
+    catoni: Any,
+    delta: Any,
 ) -> Certificate:
     catoni = None if catoni is None else checks.constant("catoni", catoni, POSITIVE)
     numbers = unnamed(both), margin, catoni, inputs.failure_probability(delta)
@@ -138,7 +144,7 @@ def _certified(
 
 @functools.partial(wide, static_argnums=(0, 1))
 def _certificate(
-    dtype: np.dtype, randomized: bool, sample: Sample, U: Array | None, numbers: tuple
+    dtype: np.dtype, randomized: bool, sample: Labelled, U: Array | None, numbers: tuple
 ) -> Certificate:
     gaussians, margin, catoni, delta = widened(numbers)
     (X, y, n), mask = sample._replace(y=widened(sample.y)).counted(), sample.mask

@@ -18,7 +18,7 @@ from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import certificate, inputs, labels
 from jaxbounds._risk.certificate import EACH_CLASS, ERROR_RATE, RANDOM_ROWS, Certificate
-from jaxbounds._risk.inputs import Split
+from jaxbounds._risk.inputs import DoubleWord
 from jaxbounds._risk.inverses import clopper_pearson, upper_mean
 from jaxbounds._risk.losses import Clipped
 from jaxbounds._risk.scalar import check, scalar_bound
@@ -65,7 +65,9 @@ def holdout_certificate(
     dtype = result_type(real, rows.clip, rows.delta)
     if checks.is_traced(rows):
         return _traced_certificate(dtype, rows)
-    return jax.device_put(certificate.narrowed(_host_certificate(rows), dtype))
+    # One JAX array, even a mask, would move the work to JAX's float32.
+    exact = _certificate(in_float64(jax.device_get(rows)))
+    return jax.device_put(certificate.narrowed(exact, dtype))
 
 
 def holdout_on_host(
@@ -73,13 +75,13 @@ def holdout_on_host(
 ) -> Certificate:
     """`holdout_certificate` in NumPy's float64. It starts no JAX backend."""
     clip = None if clip is None else np.asarray(clip)
-    return _host_certificate(_checked(y, predicted, classes, clip, np.asarray(delta), None))
+    return _certificate(in_float64(_checked(y, predicted, classes, clip, np.asarray(delta), None)))
 
 
 class _HeldOut(NamedTuple):
-    y: Split
-    predicted: Split
-    classes: Split | None
+    y: DoubleWord
+    predicted: DoubleWord
+    classes: DoubleWord | None
     mask: Array
     clip: Array | None
     delta: Array
@@ -117,11 +119,6 @@ def _certificate(rows: _HeldOut) -> Certificate:
     parts = risk, empirical, xp.zeros_like(risk), risk - empirical
     method, assumptions = f"hold-out ({name})", (_FRESH_ROWS, RANDOM_ROWS, _ROW_BY_ROW)
     return Certificate(*parts, rows.delta, method, False, assumptions, quantity, ceiling=ceiling)
-
-
-def _host_certificate(rows: _HeldOut) -> Certificate:
-    # One JAX array, even a mask, would move the work to JAX's float32.
-    return _certificate(in_float64(jax.device_get(rows)))
 
 
 @functools.partial(wide, static_argnums=0)

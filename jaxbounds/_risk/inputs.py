@@ -47,13 +47,13 @@ def as_array(value: Any) -> Any:
     return np.array(value, object) if was_converted and (abs(array) >= 2**53).any() else array
 
 
-class Split(NamedTuple):
+class DoubleWord(NamedTuple):
     """Numbers as exact sums of two floats."""
 
     high: Any
     low: Any
 
-    def __sub__(self, other: "Split") -> Array:
+    def __sub__(self, other: "DoubleWord") -> Array:
         """The difference of two in float64, within 4 roundings of it."""
         with np.errstate(invalid="ignore", over="ignore"):
             gap = self.high - other.high
@@ -63,18 +63,18 @@ class Split(NamedTuple):
         return gap + (self.low - other.low)
 
 
-def split(name: str, value: Numbers) -> Split:
+def double_word(name: str, value: Numbers) -> DoubleWord:
     """Checked numbers, with the digits of long integers and of long doubles."""
     high, given = checks.floats(name, value), as_array(value)
     xp = namespace(given)
     if jnp.issubdtype(given.dtype, jnp.integer) and given.dtype.itemsize >= high.dtype.itemsize:
         low = xp.fmod(given, _LOW_DIGITS)
-        return Split((given - low).astype(high.dtype), low.astype(high.dtype))
+        return DoubleWord((given - low).astype(high.dtype), low.astype(high.dtype))
     if given.dtype == object:
-        return Split(high, np.vectorize(functools.partial(_rest, name), [float])(given))
+        return DoubleWord(high, np.vectorize(functools.partial(_rest, name), [float])(given))
     if given.dtype.itemsize > 8:
-        return Split(high, (np.nan_to_num(given) - np.nan_to_num(high)).astype(float))
-    return Split(high if xp is jnp else np.asarray(high), np.zeros((), high.dtype))
+        return DoubleWord(high, (np.nan_to_num(given) - np.nan_to_num(high)).astype(float))
+    return DoubleWord(high if xp is jnp else np.asarray(high), np.zeros((), high.dtype))
 
 
 def _rest(name: str, cell: Any) -> int:
@@ -88,7 +88,7 @@ def _rest(name: str, cell: Any) -> int:
 
 def difference(**two: Numbers) -> Array:
     """The first less the second, to a rounding of the result's type, however wide they are."""
-    a, b = (split(name, value) for name, value in two.items())
+    a, b = (double_word(name, value) for name, value in two.items())
     dtype = result_type(*(checks.floats(name, value) for name, value in two.items()))
     if not checks.is_traced((a, b)):
         with np.errstate(over="ignore"):
@@ -100,5 +100,5 @@ def difference(**two: Numbers) -> Array:
 
 
 @functools.partial(wide, static_argnums=0)
-def _difference(dtype: np.dtype, a: Split, b: Split) -> Array:
+def _difference(dtype: np.dtype, a: DoubleWord, b: DoubleWord) -> Array:
     return (widened(a) - widened(b)).astype(dtype)

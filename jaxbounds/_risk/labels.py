@@ -11,10 +11,10 @@ from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers, Range
 from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._risk import inputs
-from jaxbounds._risk.inputs import Split
+from jaxbounds._risk.inputs import DoubleWord
 
 
-class Sample(NamedTuple):
+class Labelled(NamedTuple):
     """Labelled rows. `Labels.sample` is the one way to check them."""
 
     X: Array
@@ -32,7 +32,9 @@ class Labels(NamedTuple):
     allowed: Range
     advice: str
 
-    def sample(self, X: Numbers, y: Numbers, mask: Numbers | None, outputs: bool = False) -> Sample:
+    def sample(
+        self, X: Numbers, y: Numbers, mask: Numbers | None, outputs: bool = False
+    ) -> Labelled:
         """Checked rows, each with a label or several `outputs`. Masked rows may hold anything."""
         name, ndim = ("Y", (1, 2)) if outputs else ("y", 1)
         require_paired(**{"X": X, name: y, "mask": mask})
@@ -47,7 +49,7 @@ class Labels(NamedTuple):
         if not checks.is_traced((y, mask)):
             counted: Any = y if mask is None else np.where(np.asarray(mask), np.asarray(y).T, 1).T
             checks.within(name, counted, self.allowed, self.advice)
-        return Sample(X, y, mask)
+        return Labelled(X, y, mask)
 
     def are_valid(self, y: Array, mask: Array | None) -> Array:
         """The same test, for compiled code."""
@@ -74,7 +76,7 @@ def indices(count: int) -> Labels:
 
 def paired(
     y: Any, predicted: Any, classes: Any, mask: Numbers | None, real: bool
-) -> tuple[Split, Split, Split | None, Array]:
+) -> tuple[DoubleWord, DoubleWord, DoubleWord | None, Array]:
     """Labels, predictions and classes as exact numbers, and a mask. A gap becomes NaN."""
     require_paired(y=y, predicted=predicted, mask=mask)
     y, predicted = _vector("y", y), _vector("predicted", predicted)
@@ -97,8 +99,8 @@ def paired(
     are_numbers = {y.dtype.kind, predicted.dtype.kind} <= set("biuf")
     if not (real or are_numbers or checks.is_traced((y, predicted))):
         y, predicted, classes = _numbered(y, predicted, classes)
-    classes = None if classes is None else inputs.split("classes", classes)
-    return inputs.split("y", y), inputs.split("predicted", predicted), classes, mask
+    classes = None if classes is None else inputs.double_word("classes", classes)
+    return inputs.double_word("y", y), inputs.double_word("predicted", predicted), classes, mask
 
 
 def _numbered(y: np.ndarray, predicted: np.ndarray, classes: Any) -> tuple[Any, Any, Any]:

@@ -16,7 +16,7 @@ from jaxbounds._numerics.formula import formula
 from jaxbounds._risk.inputs import failure_probability
 from jaxbounds._verified.outward import round_down, round_up
 
-# No formula has more, and each is a sum or product of positive terms.
+# Enough for a short formula of positive terms. Long sums and differences round by themselves.
 _ROUNDINGS = 64
 
 
@@ -78,13 +78,13 @@ def scalar_bound(
 
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            bound = signature.bind(*arguments, **keywords)
-            bound.apply_defaults()
-            given = bound.arguments.items()
-            numbers = {name: all_checks[name](name, x) for name, x in given if name in all_checks}
-            result = evaluate(
-                numbers, **{name: bool(x) for name, x in given if name not in numbers}
-            )
+            given = signature.bind(*arguments, **keywords)
+            given.apply_defaults()
+            items = given.arguments.items()
+            numbers = {name: all_checks[name](name, x) for name, x in items if name in all_checks}
+            flags = {name: bool(x) for name, x in items if name not in all_checks}
+            # Tracing goes first, since it names shapes that the relation could not compare.
+            result = evaluate(numbers, **flags)
             _require(relation, message, [numbers[name] for name in related])
             return result
 
