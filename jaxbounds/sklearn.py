@@ -6,6 +6,7 @@ those steps as `estimator`.
 """
 
 from collections.abc import Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -28,24 +29,23 @@ from jaxbounds._tables.frames import as_array, as_labels, is_frame
 
 __all__ = ["CertifiedClassifier", "CertifiedRegressor", "ManifoldClassifier"]
 
-# What only the library's own model can use, at the values that ask for nothing.
-_OWN_MODEL = {"method": "holdout", "features": "linear", "fit_intercept": True, "soft": False}
+# What only the library's own model can use.
+_OWN_OPTIONS = ("knowledge", "signs", "method", "features", "fit_intercept", "soft")
 
 
+@dataclass(eq=False, repr=False)
 class _CertifiedModel(BaseEstimator):
-    # Pickles of the first release lack these.
     estimator: Any = None
-    soft = False
-    balanced = False
-    train_share = 0.4
-
-    method: str
-    knowledge: Knowledge | None
-    signs: Mapping[Hashable, int] | None
-    features: str
-    fit_intercept: bool
-    delta: float
-    random_state: Any
+    _: KW_ONLY
+    method: str = "holdout"
+    knowledge: Knowledge | None = None
+    signs: Mapping[Hashable, int] | None = None
+    features: str = "linear"
+    fit_intercept: bool = True
+    delta: float = 0.05
+    random_state: Any = 0
+    soft: bool = False
+    train_share: float = 0.4
 
     @property
     def entry_(self) -> Entry:
@@ -74,12 +74,11 @@ class _CertifiedModel(BaseEstimator):
         """The raw form of `jax.random.key(seed)`, which would start a backend."""
         return np.array([0, check_random_state(self.random_state).randint(2**31 - 1)], np.uint32)
 
-    def _fit(self, key: Any, X: Any, y: Any, clip: float | None, **rows: Any) -> Self:
+    def _fit(self, key: Any, X: Any, y: Any, **options: Any) -> Self:
         allowed = [name for name in METHODS if name != "pac_bayes_gibbs"]
         if self.method not in (*allowed, "best"):
             raise ValueError(f'method must be one of {allowed} or "best", got {self.method!r}.')
-        options = rows | {"clip": clip, "delta": self.delta, "train_share": self.train_share}
-        options["balanced"] = flag("balanced", self.balanced)
+        options |= {"delta": self.delta, "train_share": self.train_share}
         if self.estimator is not None:
             self._refuse_own_options(options.pop("iid_unlabeled", None))
             with progress("Fitting and certifying", delay=2):
@@ -103,13 +102,13 @@ class _CertifiedModel(BaseEstimator):
         return self
 
     def _refuse_own_options(self, iid_unlabeled: Any) -> None:
-        optional = {
-            "knowledge": self.knowledge,
-            "signs": self.signs or None,
-            "iid_unlabeled": iid_unlabeled,
-        }
-        given = [name for name, value in optional.items() if value is not None]
-        given += [name for name, value in _OWN_MODEL.items() if getattr(self, name) != value]
+        given = [
+            name
+            for name in _OWN_OPTIONS
+            if getattr(self, name) not in ({}, getattr(_CertifiedModel, name))
+        ]
+        if iid_unlabeled is not None:
+            given.append("iid_unlabeled")
         if given:
             raise ValueError(
                 f"estimator is certified as it is, by hold-out. It cannot use "
@@ -128,6 +127,7 @@ class _CertifiedModel(BaseEstimator):
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
     """A classifier with a bound on its error rate: one method of `compare`, or any `estimator`.
 
@@ -165,25 +165,7 @@ class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
         True [ True]
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        method: str = "holdout",
-        knowledge: Knowledge | None = None,
-        signs: Mapping[Hashable, int] | None = None,
-        features: str = "linear",
-        fit_intercept: bool = True,
-        delta: float = 0.05,
-        random_state: Any = 0,
-        soft: bool = False,
-        balanced: bool = False,
-        train_share: float = 0.4,
-    ):
-        self.estimator, self.method, self.features = estimator, method, features
-        self.knowledge, self.signs, self.soft = knowledge, signs, soft
-        self.fit_intercept, self.delta, self.random_state = fit_intercept, delta, random_state
-        self.balanced, self.train_share = balanced, train_share
+    balanced: bool = False
 
     def fit(
         self,
@@ -199,7 +181,7 @@ class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
         if labels.dtype.kind == "f":
             check_classification_targets(labels)
         rows = {"unlabeled": unlabeled, "iid_unlabeled": iid_unlabeled, "groups": groups}
-        self._fit(self._key(), X, y, None, **rows)
+        self._fit(self._key(), X, y, clip=None, balanced=flag("balanced", self.balanced), **rows)
         # scikit-learn's scorers take the classes for sorted, whatever order y declares.
         self.classes_ = pd.factorize(self._entry.classes, sort=True)[1]
         return self
@@ -244,6 +226,7 @@ class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CertifiedRegressor(RegressorMixin, _CertifiedModel):
     """A regressor with a bound on the mean of min(|f − y|, clip), as `CertifiedClassifier`.
 
@@ -269,25 +252,7 @@ class CertifiedRegressor(RegressorMixin, _CertifiedModel):
         True [102.]
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        clip: float | None = None,
-        method: str = "holdout",
-        knowledge: Knowledge | None = None,
-        signs: Mapping[Hashable, int] | None = None,
-        features: str = "linear",
-        fit_intercept: bool = True,
-        delta: float = 0.05,
-        random_state: Any = 0,
-        soft: bool = False,
-        train_share: float = 0.4,
-    ):
-        self.estimator, self.method, self.features = estimator, method, features
-        self.knowledge, self.signs, self.soft = knowledge, signs, soft
-        self.fit_intercept, self.delta, self.random_state = fit_intercept, delta, random_state
-        self.clip, self.train_share = clip, train_share
+    clip: float | None = None
 
     def fit(self, X: Any, y: Any, *, unlabeled: Any = None, groups: Any = None) -> Self:
         """Trains and certifies. The keywords are those of `compare`."""
@@ -296,7 +261,7 @@ class CertifiedRegressor(RegressorMixin, _CertifiedModel):
             # The split depends on the key and the groups alone, so `_fit` repeats it.
             training = split(host_random(key), X, n, self.train_share, groups).training
             clip = 2 * float(read_targets(y, X, n, 1.0).responses(training).std()) or 1.0
-        self._fit(key, X, y, clip, unlabeled=unlabeled, groups=groups)
+        self._fit(key, X, y, clip=clip, balanced=False, unlabeled=unlabeled, groups=groups)
         self.clip_ = clip
         return self
 

@@ -123,8 +123,7 @@ def _touches(form: HostForm, betas: np.ndarray) -> bool:
     system = Inequalities([form], betas.shape[1])
     columns = np.moveaxis(betas, 1, -1).reshape(-1, betas.shape[1])
     return any(
-        (system.excess(beta) >= -_TOUCHING * system.size * np.linalg.norm(beta)).any()
-        for beta in columns
+        (system.distances(beta) >= -_TOUCHING * np.linalg.norm(beta)).any() for beta in columns
     )
 
 

@@ -33,7 +33,6 @@ def choose_rows(key: Array, U: Numbers, n: int) -> np.ndarray:
         >>> print(jb.choose_rows(jax.random.key(0), U, 3) // 100)  # one from each cluster
         [0 1 2]
     """
-    from scipy.linalg import cholesky, solve_triangular
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
@@ -45,9 +44,7 @@ def choose_rows(key: Array, U: Numbers, n: int) -> np.ndarray:
         raise ValueError(f"n must be at most the number of rows of U, {len(rows)}, got {n}.")
     with progress("Choosing rows", delay=1), warnings.catch_warnings():
         pool = random.permutation(len(rows))[: max(MOST_ROWS, 2 * n)]
-        manifold = learn_manifold(random, rows[pool])
-        root = cholesky(sum(factor.T @ factor for factor in manifold.factors.values()), lower=True)
-        whitened = solve_triangular(root, manifold.features(rows[pool]).T, lower=True).T
+        whitened = learn_manifold(random, rows[pool]).whitened().features(rows[pool])
         points = directions(whitened, float(np.finfo(float).tiny)).astype(np.float32)
         # It warns if there are fewer than n different rows. Copies are then chosen too.
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from jaxbounds._study.manifold_features import Manifold, ManifoldFeatures, learn_manifold
 from jaxbounds._study.rows import in_chunks
@@ -130,10 +131,8 @@ class FeatureMap:
         if self._kind in ("rbf", "manifold"):
             count = len(last.centre if self._kind == "rbf" else last.offset)
             return [[f"{self._kind} {k}" for k in range(count)]]
-        names, numbers = (
-            [[name for one in self._encodings for name in one.names]],
-            itertools.count(),
-        )
+        names = [[name for one in self._encodings for name in one.names]]
+        numbers = itertools.count()
         for part, scaling in getattr(last, "parts", []):
             kernel = getattr(part, "kernel", "manifold")
             names.append([f"{kernel} {next(numbers)}" for _ in scaling.centre])
@@ -168,13 +167,13 @@ def learn_feature_map(
         return FeatureMap(encodings, (scaling,), intercept), None
     rows = scaling(rows)
     if features == "manifold":
-        manifold = _whitened(learn_manifold(random, rows))
+        manifold = learn_manifold(random, rows).whitened()
         return FeatureMap(encodings, (scaling, manifold.features), intercept), manifold
     landmarks = rows[random.permutation(len(rows))[:MOST_LANDMARKS]]
     shapes = _KERNELS if features == "auto" else _KERNELS[:1]
     kernels: list[Any] = [Nystroem.learn(landmarks, *shape) for shape in shapes]
     if features == "auto" and len(rows) >= _FEWEST_FOR_A_GRAPH and np.ptp(landmarks, axis=0).any():
-        kernels.append(_whitened(learn_manifold(random, rows)).features)
+        kernels.append(learn_manifold(random, rows).whitened().features)
     parts = tuple((kernel, Scaling.learn(kernel(rows), centred=intercept)) for kernel in kernels)
     steps = parts[0] if features == "rbf" else (Kernels(parts),)
     return FeatureMap(encodings, (scaling, *steps), intercept), None
@@ -190,25 +189,6 @@ def _in_one_unit(encodings: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
     if max(spreads) > _LIKE_SPREADS * unit:
         return encodings
     return tuple(dataclasses.replace(one, spread=one.spread and unit) for one in numbers)
-
-
-def _whitened(manifold: Manifold) -> Manifold:
-    """In the basis where the sum of its terms is round, so that any ridge follows the graph.
-
-    The features keep their mean squared norm of 1.
-    """
-    from scipy.linalg import solve_triangular
-
-    root = np.linalg.qr(np.vstack(list(manifold.factors.values())), "r")
-    basis = solve_triangular(root, np.eye(len(root)))
-    basis /= Scaling.learn(manifold.mapped @ basis, centred=False).size
-    projection, offset = manifold.features.projection @ basis, manifold.features.offset @ basis
-    return dataclasses.replace(
-        manifold,
-        features=dataclasses.replace(manifold.features, projection=projection, offset=offset),
-        mapped=manifold.mapped @ basis,
-        factors={name: factor @ basis for name, factor in manifold.factors.items()},
-    )
 
 
 def column_signs(
@@ -255,6 +235,4 @@ def _rising(encoding: Encoding) -> np.ndarray:
 
 def _distances(a: np.ndarray, b: np.ndarray, kernel: str) -> np.ndarray:
     """Pair by pair. ‖a‖² + ‖b‖² − 2aᵀb cancels far from 0, and differently in each batch."""
-    from scipy.spatial.distance import cdist
-
     return cdist(a, b, "cityblock" if kernel == "laplace" else "sqeuclidean")

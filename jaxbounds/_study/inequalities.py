@@ -1,4 +1,4 @@
-"""Convex terms on the host: in another basis, and as one vector inequality with derivatives."""
+"""Convex terms on the host: in another basis, and as the vector inequality that SciPy takes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,9 +9,10 @@ import numpy as np
 # A term's `ConicForm` with NumPy arrays in place of JAX's, and no Gram matrix.
 HostForm = Any
 
-# A norm has kinks. Rounding them off raises it by at most this share of its bound.
-_SMOOTHING = 1e-5
-_LEAST_SMOOTHED_BOUND = 1e-6
+# Below q = 2 a norm has kinks. Its curvature takes smaller entries at this share of its value.
+_SMOOTHING = 1e-7
+# Entries of β that a solver means to be 0.
+_NEGLIGIBLE = 1e-8
 # Of the terms that a row sums. `certify` accepts a hundred times as much.
 _TOLERANCE = 1e-7
 
@@ -20,17 +21,19 @@ def mapped(form: HostForm, function: Callable[[np.ndarray], np.ndarray]) -> Host
     """The term with a linear function applied to its rows, as for a change of basis."""
     matrix, slopes = (None if a is None else function(a) for a in (form.matrix, form.slopes))
     # An equality keeps its exact rows.
-    is_compressible = form.q == 2 and equalities(form) is None
-    if is_compressible and matrix is not None and len(matrix) > matrix.shape[1]:
+    if (
+        form.q == 2
+        and not _is_by_row(form)
+        and matrix is not None
+        and len(matrix) > matrix.shape[1]
+    ):
         matrix = np.linalg.qr(matrix, "r")
     return form._replace(matrix=matrix, slopes=slopes)
 
 
-def equalities(form: HostForm) -> np.ndarray | None:
-    """The rows that β has to be orthogonal to, if the term is a norm with a bound of 0."""
-    if form.slopes is not None or form.matrix is None or (form.bound > 0).all():
-        return None
-    return np.asarray(form.matrix)[np.broadcast_to(form.bound == 0, len(form.matrix))]
+def _is_by_row(form: HostForm) -> bool:
+    """Whether the term bounds each entry of Mβ by itself: an ℓ∞ norm, or an equality."""
+    return form.slopes is None and (form.q == math.inf or not form.bound.any())
 
 
 def span(rows: np.ndarray, forms: Sequence[HostForm], intercept: bool) -> np.ndarray | None:
@@ -55,90 +58,82 @@ def span(rows: np.ndarray, forms: Sequence[HostForm], intercept: bool) -> np.nda
 
 
 class _Norm(NamedTuple):
-    """‖sqrt((Mβ)² + smoothing²)‖_q, which is added to these rows."""
+    """‖Mβ‖_q, which is added to these rows."""
 
     matrix: np.ndarray
     q: float
-    smoothing: float
     rows: slice
 
-    def parts(self, beta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def value(self, beta: np.ndarray) -> float:
         image = self.matrix @ beta
-        sizes = np.hypot(image, self.smoothing)
-        largest = sizes.max()
-        return largest * ((sizes / largest) ** self.q).sum() ** (1 / self.q), image, sizes
+        largest = np.abs(image).max()
+        return largest and largest * np.linalg.norm(image / largest, self.q)
 
-    def derivatives(self, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient, and the Hessian. Below q = 2, a bound on it that never overshoots."""
-        value, image, sizes = self.parts(beta)
-        weights = (sizes / value) ** (self.q - 1) / sizes
-        gradient = (weights * image) @ self.matrix
-        hessian = max(self.q - 1, 1) * (self.matrix.T * weights) @ self.matrix
-        return gradient, hessian - (self.q - 1) / value * np.outer(gradient, gradient)
+    def weights(self, beta: np.ndarray) -> np.ndarray:
+        """The gradient is Mᵀ·diag(weights)·Mβ."""
+        value = self.value(beta) or 1.0
+        return np.maximum(np.abs(self.matrix @ beta) / value, _SMOOTHING) ** (self.q - 2) / value
 
 
 class Inequalities:
     """excess(β) = linear·β + norms − bound ≤ 0. Each other array has an entry for each row.
 
     Attributes:
-        owner: The index of the row's term.
         size: About the most that the excess changes when β moves by 1.
         norm_rows: For a norm by itself, ‖1‖_q²/‖1‖₂², which converts it to ℓ2. Else 0.
     """
 
     def __init__(self, forms: Sequence[HostForm], p: int):
         self.norms: list[_Norm] = []
-        blocks, start = [(np.zeros((0, p)), *np.zeros((4, 0)))], 0
-        for index, form in enumerate(forms):
-            M, slopes, bound, norm_rows = form.matrix, form.slopes, form.bound, 0.0
-            if M is not None and (form.q == math.inf or equalities(form) is not None):
-                bound = np.tile(np.broadcast_to(bound, len(M)), 2)
-                M, slopes = None, np.vstack([M, -M])
-            if M is not None and slopes is None:
-                norm_rows = len(M) ** (2 / form.q - 1)
+        blocks, start = [(np.zeros((0, p)), *np.zeros((3, 0)))], 0
+        for form in forms:
+            M, q, slopes, bound, *_ = form
+            if _is_by_row(form):
+                M, slopes, bound = None, np.vstack([M, -M]), np.resize(bound, 2 * len(M))
             linear = np.zeros((1, p)) if slopes is None else -slopes
             bound = np.broadcast_to(bound, len(linear))
             linear, bound = linear[bound < np.inf], bound[bound < np.inf]
-            size = np.linalg.norm(linear, axis=1)
+            size, norm_rows = np.linalg.norm(linear, axis=1), np.zeros(len(linear))
             if M is not None:
-                smoothing = _SMOOTHING * (np.abs(bound).min() or _LEAST_SMOOTHED_BOUND) / len(M)
-                self.norms.append(_Norm(M, form.q, smoothing, slice(start, start + len(linear))))
+                self.norms.append(_Norm(M, q, slice(start, start + len(linear))))
                 size += np.linalg.norm(M) / math.sqrt(min(M.shape))
-            each = np.ones(len(linear))
-            blocks.append(
-                (linear, bound, np.where(size > 0, size, 1), index * each, norm_rows * each)
-            )
+                norm_rows[:] = len(M) ** (2 / q - 1) if slopes is None else 0
+            blocks.append((linear, bound, np.where(size > 0, size, 1), norm_rows))
             start += len(linear)
-        self.linear, self.bound, self.size, owner, self.norm_rows = map(
-            np.concatenate, zip(*blocks, strict=True)
-        )
-        self.owner = owner.astype(int)
+        columns = map(np.concatenate, zip(*blocks, strict=True))
+        self.linear, self.bound, self.size, self.norm_rows = columns
 
     def excess(self, beta: np.ndarray) -> np.ndarray:
         excess = self.linear @ beta - self.bound
         for norm in self.norms:
-            excess[norm.rows] += norm.parts(beta)[0]
+            excess[norm.rows] += norm.value(beta)
         return excess
+
+    def distances(self, beta: np.ndarray) -> np.ndarray:
+        """About how far β is outside each row."""
+        return self.excess(beta) / self.size
+
+    def jacobian(self, beta: np.ndarray) -> np.ndarray:
+        jacobian = self.linear.copy() if self.norms else self.linear
+        for norm in self.norms:
+            jacobian[norm.rows] += (norm.weights(beta) * (norm.matrix @ beta)) @ norm.matrix
+        return jacobian
+
+    def hessian(self, beta: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        """A bound on that of multipliers·excess."""
+        hessian = np.zeros((len(beta), len(beta)))
+        for norm in self.norms:
+            if pull := multipliers[norm.rows].sum() * max(norm.q - 1, 1):
+                hessian += pull * (norm.matrix.T * norm.weights(beta)) @ norm.matrix
+        return hessian
 
     def is_met(self, beta: np.ndarray) -> np.ndarray:
         """For each row, whether it holds up to a small share of its own terms."""
-        left = self.linear @ beta
-        for norm in self.norms:
-            if (norm.matrix @ beta).any():
-                left[norm.rows] += norm._replace(smoothing=0.0).parts(beta)[0]
         terms = np.abs(self.linear) @ np.abs(beta) + np.abs(self.bound)
-        return left <= self.bound + _TOLERANCE * terms
+        return self.excess(beta) <= _TOLERANCE * terms
 
-    def derivatives(
-        self, beta: np.ndarray, slope: np.ndarray, curvature: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and Hessian of Σ φ_i(excess_i), given φ′ ≥ 0 and φ″."""
-        jacobian = self.linear.copy() if self.norms else self.linear
-        hessian = np.zeros((len(beta), len(beta)))
-        for norm in self.norms:
-            if pull := slope[norm.rows].sum():
-                gradient, bend = norm.derivatives(beta)
-                jacobian[norm.rows] += gradient
-                hessian += pull * bend
-        active = jacobian[slope > 0] * np.sqrt(curvature[slope > 0, None])
-        return slope @ jacobian, hessian + active.T @ active
+    def snapped(self, beta: np.ndarray) -> np.ndarray:
+        """A β that nearly meets the rows, moved to meet them."""
+        beta, positive = np.where(np.abs(beta) < _NEGLIGIBLE, 0, beta), self.bound > 0
+        # A multiple meets the positive bounds, and every bound of 0 that β meets.
+        return beta / (1 + (self.excess(beta)[positive] / self.bound[positive]).max(initial=0))

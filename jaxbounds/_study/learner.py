@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.special import softmax
 
-from jaxbounds._study import newton
+from jaxbounds._study import penalized
 from jaxbounds._study.inequalities import HostForm, mapped, span
 from jaxbounds._study.manifold_head import real_share_of_imbalance
 from jaxbounds._study.multinomial import multinomial
@@ -199,7 +199,7 @@ def penalized_fits(
     centre = _centre(sample)
     if signs is not None and (deviation := (sample.X @ signs).std()) > _CONSTANT_SCORES:
         centre += signs * _SIGN_SCORES * (1 if sample.real else _LOG_ODDS) / deviation
-    return newton.fits(sample, _by_feature(sample, ridges), centre, hard, soft, strength)
+    return penalized.fits(sample, _by_feature(sample, ridges), centre, hard, soft, strength)
 
 
 def _are_squares(sample: Sample, hard: Sequence[HostForm], soft: Sequence[HostForm]) -> bool:

@@ -1,17 +1,12 @@
 """Kernel features of raw embeddings, and the terms of `manifold` on them. All in NumPy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import cholesky, eigh, solve_triangular
 
-from jaxbounds._classes.linear_class import LinearClass
-from jaxbounds._classes.manifold import (
-    class_of,
-    directions,
-    is_ordinary,
-    manifold_factors,
-    typical_softening,
-)
+from jaxbounds._classes.manifold import directions, is_ordinary, manifold_factors, typical_softening
+from jaxbounds._study.rows import in_chunks
 
 DIMENSION = 256
 # More rows than this hardly change matrices of that dimension, and the graph costs their square.
@@ -19,8 +14,6 @@ MOST_ROWS = 10_000
 _LANDMARKS_PER_FEATURE = 3.5
 # The kernel's width, as a share of the mean squared distance.
 _WIDTH = 0.4
-# Rows are mapped in blocks, so that the kernel's matrix stays small.
-_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +28,11 @@ class ManifoldFeatures:
     offset: np.ndarray
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        features = np.empty((len(rows), len(self.offset)))
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            points = directions(rows[block] - self.centre, self.softening)
-            kernel = _kernel(points, self.landmarks, self.width)
-            features[block] = kernel @ self.projection - self.offset
-        return features
+        def features(chunk: slice) -> np.ndarray:
+            points = directions(rows[chunk] - self.centre, self.softening)
+            return _kernel(points, self.landmarks, self.width) @ self.projection - self.offset
+
+        return in_chunks(features, len(rows), len(self.landmarks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +51,21 @@ class Manifold:
     mapped: np.ndarray
     factors: dict[str, np.ndarray]
 
-    def linear_class(self) -> LinearClass:
-        return class_of(self.factors, np.float32)
+    def whitened(self) -> "Manifold":
+        """In the basis where the sum of its terms is round, so that any ridge follows the graph."""
+        root = np.linalg.qr(np.vstack(list(self.factors.values())), "r")
+        basis = solve_triangular(root, np.eye(len(root)))
+        basis /= np.sqrt(np.square(self.mapped @ basis).sum(1).mean())
+        projection, offset = self.features.projection @ basis, self.features.offset @ basis
+        features = replace(self.features, projection=projection, offset=offset)
+        factors = {name: factor @ basis for name, factor in self.factors.items()}
+        return Manifold(features, self.sample, self.mapped @ basis, factors)
 
 
 def learn_manifold(
     random: np.random.Generator, rows: np.ndarray, dimension: int = DIMENSION
 ) -> Manifold:
     """At most `dimension` features from finite rows, by Nyström's method."""
-    from scipy.linalg import cholesky, eigh, solve_triangular
-
     sample = random.permutation(len(rows))[:MOST_ROWS]
     raw = np.asarray(rows[sample], float)
     ordinary = raw[is_ordinary(raw)]

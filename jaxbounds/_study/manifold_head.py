@@ -4,6 +4,9 @@ import collections
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag, cho_factor, cho_solve
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._linear.leave_one_out import Problem, learned_log_gamma, solution, solved_on_host
@@ -91,8 +94,6 @@ def _self_trained(
     With few labels, most of the difference between the classes' counts is chance. So the rows are
     weighed, and the intercept is shrunk, towards equal shares, as far as chance explains it.
     """
-    from scipy.linalg import block_diag, cho_factor, cho_solve
-
     counts = np.bincount(codes, minlength=classes)
     real = real_share_of_imbalance(counts)
     roots = np.sqrt(real + (1 - real) * counts.mean() / counts[codes, None])
@@ -124,8 +125,6 @@ def _self_trained(
 
 def _guesses(scores: np.ndarray) -> np.ndarray:
     """Soft labels, none of them 0."""
-    from scipy.special import softmax
-
     return softmax(scores / (_GUESS_TEMPERATURE * scores.std() or 1), axis=1) + 1e-9
 
 
@@ -138,9 +137,6 @@ def real_share_of_imbalance(counts: np.ndarray) -> float:
 
 def _inverse_temperature(scores: np.ndarray, codes: np.ndarray) -> float:
     """The factor on left-out scores that makes the labels most likely."""
-    from scipy.optimize import minimize_scalar
-    from scipy.special import log_softmax
-
     n, classes = scores.shape
     # A class's only label cannot be predicted from the others, so it says nothing of the factor.
     telling = np.bincount(codes)[codes] > 1

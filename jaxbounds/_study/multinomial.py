@@ -4,9 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from jaxbounds._study.sample import Fits, Sample
-
-LBFGS = {"method": "L-BFGS-B", "jac": True, "tol": 1e-7, "options": {"maxiter": 100}}
+from jaxbounds._study.sample import LBFGS, Fits, Sample
 
 
 def multinomial(sample: Sample, ridges: np.ndarray, most_rows: int) -> Fits:

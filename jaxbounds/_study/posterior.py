@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 from jaxbounds._linear.pac_bayes import margin_pac_bayes, pac_bayes
 from jaxbounds._numerics.padding import padded_columns, padded_rows
-from jaxbounds._study.multinomial import LBFGS
 from jaxbounds._study.rows import rescaled_rows, unit_rows
+from jaxbounds._study.sample import LBFGS
 from jaxbounds._study.study import Certified, Certifier, Study, lowest
 
 

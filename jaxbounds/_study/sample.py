@@ -11,6 +11,12 @@ HUBER_WIDTH = 0.2
 VALIDATION_ROWS = 2000
 _LEAST_MEAN_ERROR = 1e-9
 _FOLDS = 5
+LBFGS: dict[str, Any] = {
+    "method": "L-BFGS-B",
+    "jac": True,
+    "tol": 1e-7,
+    "options": {"maxiter": 100},
+}
 
 
 class Sample(NamedTuple):

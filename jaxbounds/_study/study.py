@@ -175,9 +175,10 @@ class Study:
         weights = np.ones(len(rows))
         if self.balanced:
             weights = self.targets.class_weights(self.prepared.first)[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        if groups is not None and np.bincount(groups).max() == 1:
-            groups = None
+        groups = None
+        if self.groups is not None and len(np.unique(self.groups[rows])) < len(rows):
+            # Numbered anew, so that a refit in `worst_first` learns nothing of the other rows.
+            groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return Sample(X, y, weights, clip, self.prepared.feature_map.intercept, groups)
 
     def in_units(self, betas: np.ndarray) -> np.ndarray:

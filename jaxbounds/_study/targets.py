@@ -1,5 +1,6 @@
 """Raw labels, and what they ask for: two classes, several, or real values."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -113,8 +114,9 @@ def _require_classes(classes: np.ndarray, n: int, is_declared: bool) -> None:
             f"largest error that counts. Classes are whole numbers or text, at most {MOST_CLASSES} "
             "of them, with two rows each on average."
         )
-    negative = [one for one in classes.tolist() if isinstance(one, Real) and one < 0]
-    if negative == [-1] and len(classes) > 2 and not is_declared:
+    # NumPy turns a list of words and −1 into text.
+    negative = [text for text in map(str, classes) if re.fullmatch(r"-\d+(\.\d*)?", text)]
+    if negative in (["-1"], ["-1.0"]) and len(classes) > 2 and not is_declared:
         raise ValueError(
             "y holds -1 beside other classes, which is scikit-learn's mark for a row without a "
             "label. Take those rows out of X and pass them as unlabeled=. If -1 is a class, pass "

@@ -260,6 +260,7 @@ def test_the_certificate_on_breast_cancer_beats_the_published_one():
         ({"y": ["a", None] * 125}, ValueError, "missing"),
         ({"y": np.arange(250) % 4 - 1}, ValueError, "unlabeled="),
         ({"y": ["a", "b", -1, -1, -1] * 50}, ValueError, "unlabeled="),
+        ({"y": np.array(["a", "b", -1, -1, -1] * 50)}, ValueError, "unlabeled="),
         ({"groups": np.arange(249)}, ValueError, "groups needs one"),
         ({"groups": [None, *range(249)]}, ValueError, "groups has 1 missing"),
         ({"groups": np.arange(250) % 4}, ValueError, "too few groups"),

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 
 import jaxbounds as jb
 from jaxbounds._classes.term import ConicForm
-from jaxbounds._study import learner, newton
+from jaxbounds._study import learner, penalized
 from jaxbounds._study.knowledge import host_form, known_terms, term_of
 from jaxbounds._study.sample import Sample
 from tests.study.samples import clouds, spoiled, true_error
@@ -177,14 +177,14 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("clip", [None, 1.0], ids=["classes", "real"])
-def test_newtons_method_finds_the_constrained_minimum(kind, clip):
+def test_a_fit_finds_the_constrained_minimum(kind, clip):
     M, q, slopes, bound = KINDS[kind]
     rows, y = np.column_stack([X[:40] / 2, np.ones(40)]), Y[:40] if clip is None else X[:40, 0]
     sample, form = (
         Sample(rows, y, np.ones(40), clip, True),
         ConicForm(M, q, slopes, np.array(bound)),
     )
-    fits = newton.fits(sample, np.ones((1, 4)), np.zeros(4), [form])
+    fits = penalized.fits(sample, np.ones((1, 4)), np.zeros(4), [form])
 
     def objective(beta):
         f = rows @ beta
