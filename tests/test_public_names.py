@@ -23,7 +23,7 @@ def describe(name, value):
     if not inspect.isclass(value):
         yield f"{name}{signature(value)}"
         return
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not hasattr(value, "fit"):
         fields = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
         yield f"{name}: {', '.join(fields)}"
     else:
