@@ -142,7 +142,8 @@ def _are_examples(distinct: "DataFrame", subsets: list[Any]) -> bool:
         cells = _numbers(column.to_frame())[:, 0]
         _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
         information += np.log(len(cells) / counts[places])
-        has_own_number |= (counts[places] == 1) & _has_many_digits(cells)
+        if column.dtype != "category":
+            has_own_number |= (counts[places] == 1) & _has_many_digits(cells)
 
     def tells_apart(part: "DataFrame") -> bool:
         return len(np.unique(_fingerprints(part))) > _NEARLY_ALL * len(part)

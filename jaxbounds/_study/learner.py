@@ -4,7 +4,7 @@ No certificate depends on how good the model is.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -70,10 +70,11 @@ def averaged(sample: Sample, blocks: Sequence[FeatureBlock], quick: bool = False
     """
     # Multinomial fits are cross-validated, which is too slow for every kernel.
     quick = quick or (len(blocks) > 1 and sample.y.ndim == 2)
-    families = []
-    for index, block in enumerate(blocks):
-        part = sample.on_columns(block.columns)
-        families += [(index, validated(fit, part)) for fit in _fitters(part, block, quick)]
+    families = [
+        (index, fits)
+        for index, block in enumerate(blocks)
+        for fits in _candidates(sample.on_columns(block.columns), block, quick)
+    ]
     found = [
         (index, beta, scores)
         for index, fits in families
@@ -94,12 +95,10 @@ def averaged(sample: Sample, blocks: Sequence[FeatureBlock], quick: bool = False
     )
 
 
-def _fitters(
-    sample: Sample, block: FeatureBlock, quick: bool
-) -> Iterator[Callable[[Sample], Fits]]:
+def _candidates(sample: Sample, block: FeatureBlock, quick: bool) -> Iterator[Fits]:
     (n, p), (_, hard, soft, signs) = sample.X.shape, block
     if not (hard or soft or signs.any()):
-        yield partial(least_squares, ridges=_least_squares_ridges(sample))
+        yield validated(partial(least_squares, ridges=_least_squares_ridges(sample)), sample)
         if not sample.real and (quick or min(n, p) > _MOST_LOGISTIC_RANK):
             return
         if sample.y.ndim == 2:
@@ -107,7 +106,7 @@ def _fitters(
             # Least squares serves several classes well until the rows far outnumber the features.
             if n >= 2 * p and rows >= min(n, VALIDATION_ROWS):
                 ridges = _by_feature(sample, _MULTINOMIAL_RIDGES)
-                yield partial(multinomial, ridges=ridges, most_rows=rows)
+                yield validated(partial(multinomial, ridges=ridges, most_rows=rows), sample)
             return
     if is_scalable(sample, hard):
         soft = soft or [form for form in hard if form.bound.all()]
@@ -119,11 +118,9 @@ def _fitters(
     if soft:
         settings += [(soft, strength) for strength in _STRENGTHS]
     for terms, strength in settings:
-        ridges = _ridges(sample, hard, terms)
-        fit = partial(penalized_fits, hard=hard, soft=terms, strength=strength, ridges=ridges)
-        yield fit
+        yield penalized_fits(sample, hard, terms, strength)
         if signs.any():
-            yield partial(fit, signs=signs)
+            yield penalized_fits(sample, hard, terms, strength, signs)
 
 
 def is_scalable(sample: Sample, hard: Sequence[HostForm]) -> bool:
@@ -147,15 +144,10 @@ def scaled_inside(beta: np.ndarray, norms: Sequence[HostForm]) -> np.ndarray:
     return beta
 
 
-def least_squares(
-    sample: Sample,
-    ridges: np.ndarray,
-    norms: Sequence[HostForm] = (),
-    strengths: Sequence[float] = (),
-) -> Fits:
+def least_squares(sample: Sample, ridges: np.ndarray, norms: Sequence[HostForm] = ()) -> Fits:
     """A fit for each ridge, with exact leave-one-out scores. Those of classes are in log odds.
 
-    Each of the `norms` adds its rows with labels of 0, at its strength times the sample's weight.
+    Each of the `norms` adds n·‖Mβ‖².
     """
     centre, has_classes = _centre(sample), sample.y.ndim == 2 and sample.intercept
     if has_classes:
@@ -165,8 +157,7 @@ def least_squares(
         sample, centre = sample._replace(X=sample.X @ basis, streamed=None), centre @ basis
         norms = [mapped(form, lambda rows: rows @ basis) for form in norms]
     gram, products = sample.moments()
-    for (M, *_), strength in zip(norms, strengths, strict=True):
-        gram += strength * len(sample.X) / (np.square(M).sum() or 1) * (M.T @ M)
+    gram += len(sample.X) * sum(M.T @ M for M, *_ in norms)
     (X, y, weights, *_), betas, held_out = sample.validation, [], []
     for ridge in _by_feature(sample, ridges):
         factor = np.linalg.cholesky(gram + np.diag(ridge))
@@ -192,24 +183,25 @@ def penalized_fits(
     ridges: np.ndarray | None = None,
 ) -> Fits:
     """A fit for each ridge, which is centred on the `signs`. See `is_scalable` for `hard`."""
-    ridges = _ridges(sample, hard, soft) if ridges is None else ridges
-    if _are_squares(sample, hard, soft):
-        strengths = [strength if form.bound.any() else _EQUALITY_STRENGTH for form in hard]
-        return least_squares(sample, ridges, [*hard, *soft], strengths + [strength] * len(soft))
+    if is_scalable(sample, hard) and all(form.slopes is None for form in soft):
+        ridges = _least_squares_ridges(sample) if ridges is None else ridges
+        norms = [
+            _sized(form, strength if form.bound.any() else _EQUALITY_STRENGTH) for form in hard
+        ]
+        norms += [_sized(form, strength) for form in soft]
+        return validated(partial(least_squares, ridges=ridges, norms=norms), sample)
+    if ridges is None:
+        ridges = _RIDGES * (1 if sample.real else _LOGISTIC_CURVATURE)
     centre = _centre(sample)
     if signs is not None and (deviation := (sample.X @ signs).std()) > _CONSTANT_SCORES:
         centre += signs * _SIGN_SCORES * (1 if sample.real else _LOG_ODDS) / deviation
-    return penalized.fits(sample, _by_feature(sample, ridges), centre, hard, soft, strength)
+    options = _by_feature(sample, ridges), centre, hard, soft, strength
+    return validated(lambda part: penalized.fits(part, *options), sample)
 
 
-def _are_squares(sample: Sample, hard: Sequence[HostForm], soft: Sequence[HostForm]) -> bool:
-    return is_scalable(sample, hard) and all(form.slopes is None for form in soft)
-
-
-def _ridges(sample: Sample, hard: Sequence[HostForm], soft: Sequence[HostForm]) -> np.ndarray:
-    if _are_squares(sample, hard, soft):
-        return _least_squares_ridges(sample)
-    return _RIDGES * (1 if sample.real else _LOGISTIC_CURVATURE)
+def _sized(norm: HostForm, trace: float) -> HostForm:
+    """With MᵀM scaled to this trace."""
+    return mapped(norm, lambda M: M * np.sqrt(trace / (np.square(M).sum() or 1)))
 
 
 def _least_squares_ridges(sample: Sample) -> np.ndarray:

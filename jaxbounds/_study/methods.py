@@ -26,7 +26,7 @@ from jaxbounds._study.targets import Targets
 from jaxbounds._verified.predictions import offset_error
 
 # Of the constant feature, so that one ball suits weights and an intercept of any two sizes.
-_INTERCEPT_SCALES = 2.0 ** np.arange(-4, 4)
+_INTERCEPT_SIZES = 2.0 ** np.arange(-4, 4)
 _MARGIN_RADII = 2.0 ** np.arange(-0.5, 7.5, 0.5)
 _RELATIVE_MARGINS = 2.0 ** np.arange(-7, 3, 0.25)
 
@@ -96,8 +96,8 @@ def margin(study: Study) -> Certifier:
 def rademacher(study: Study) -> Certifier:
     """`certify` on the smallest multiples of the ball and the knowledge that hold a model.
 
-    It pays for those constants, the margin and the intercept's scale. Real labels are measured
-    from the training rows' median, so they count the held-out rows only.
+    A union bound covers those constants, the margin and the size of the constant feature. Real
+    labels are measured from the training rows' median, so they count the held-out rows only.
     """
     prepared, targets, clip = study.prepared, study.targets, study.targets.clip
     rows = study.held(prepared.counted if clip is None else prepared.second)
@@ -118,34 +118,34 @@ def rademacher(study: Study) -> Certifier:
     # The conic solver's time grows fast with the width, and the trace bound's not.
     width = padded_length(p, least=8, steps=8) if has_slopes else padded_length(p, 64, steps=4)
     labels = targets.values[rows] if is_multiclass else study.responses(rows)
-    choices = _INTERCEPT_SCALES if intercept else np.ones(1)
-    squares = np.square(X[:, :-1]).sum() + len(X) * choices**2
+    sizes = _INTERCEPT_SIZES if intercept else np.ones(1)
+    squares = np.square(X[:, :-1]).sum() + len(X) * sizes**2
+    path_margins = [targets.margins(X @ beta, rows) if clip is None else None for beta in path]
+    X, y, mask = padded_rows(padded(X, len(X), width), labels)
+    last_column = X[:, p - 1].copy()
 
     def certificate(beta: np.ndarray, margin: float, delta: float = 0.5, key=None) -> Certificate:
-        radii = np.square(beta[:-1]).sum() + np.square(beta[-1]).sum() / choices**2
-        scales = np.append(np.ones(p - 1), choices[np.argmin(radii * squares)])
-
-        def scaled(rows: np.ndarray) -> np.ndarray:
-            return padded(rows * scales, len(rows), width)
-
-        terms = map(term_of, (mapped(form, scaled) for form in forms), names)
-        F = padded_class(LinearClass((*ball(1.0).terms, *terms)), keep_weights=True)
-        beta, (Z, y, mask) = padded((beta.T / scales).T, width), padded_rows(scaled(X), labels)
+        # The last feature grows and its coefficient shrinks by the factor that suits a ball best.
+        radii = np.square(beta[:-1]).sum() + np.square(beta[-1]).sum() / sizes**2
+        scales = np.append(np.ones(p - 1), sizes[np.argmin(radii * squares)])
+        X[:, p - 1], beta = last_column * scales[-1], padded((beta.T / scales).T, width)
+        scaled = [mapped(one, lambda M: padded(M * scales, len(M), width)) for one in forms]
+        F = LinearClass((*ball(1.0).terms, *map(term_of, scaled, names)))
+        F = padded_class(F, keep_weights=True).around(beta)
         loss = ramp_loss(float(margin)) if clip is None else absolute_loss(clip)
-        options = {"loss": loss, "mask": mask, "delta": delta / len(choices), "key": key}
-        return jax.device_get(certify(Z, y, beta, F.around(beta), **options))
+        found = certify(X, y, beta, F, loss=loss, mask=mask, delta=delta / len(sizes), key=key)
+        return jax.device_get(found)
 
-    def promise(beta: np.ndarray) -> tuple[float, float]:
+    def promise(beta: np.ndarray, margins: np.ndarray | None) -> tuple[float, float]:
         """About the best risk of this model, and the margin that reaches it."""
-        if clip is not None:
+        if margins is None:
             return float(certificate(beta, 1.0).risk), 1.0
-        margins = targets.margins(X @ beta, rows)
         size = float(np.abs(margins).mean()) or 1.0
         risks = _ramp(margins / (size * _RELATIVE_MARGINS[:, None]))
         risks += float(certificate(beta, size).complexity) / _RELATIVE_MARGINS
         return risks.min(), size * _RELATIVE_MARGINS[risks.argmin()]
 
-    risks, margins = zip(*map(promise, path), strict=True)
+    risks, margins = zip(*map(promise, path, path_margins), strict=True)
     best = int(np.argmin(risks))
 
     def at(delta: float) -> Certified:

@@ -21,8 +21,8 @@ _SOFT_WIDTH = 3.0
 _STIFFNESS = 1e4
 # SLSQP has one tolerance. In this unit, it settles the constraints far more than the loss.
 _SLACK_UNIT = 1e-3
-_FEWEST_ADDED_ROWS = 128
-_ROUNDING = 1e-12
+# A working set grows by so many rows at least, unless all others are this near to being met.
+_FEWEST_ADDED_ROWS, _ROUNDING = 128, 1e-12
 _MOST_LEVERAGE = 1 - 1e-8
 
 
@@ -45,13 +45,13 @@ def fits(
         sample, centre = sample._replace(X=sample.X @ basis), centre @ basis
         forms = [mapped(form, lambda rows: rows @ basis) for form in forms]
         ridges = ridges[:, -len(centre) :]
-    systems = [Inequalities(part, len(centre)) for part in (forms[: len(hard)], forms[len(hard) :])]
+    hard_rows = Inequalities(forms[: len(hard)], len(centre))
+    soft_rows = Inequalities(forms[len(hard) :], len(centre))
 
     def one_output(y: np.ndarray) -> Fits:
-        betas, held_out = _Problem(sample._replace(y=y), centre, *systems, strength).path(ridges)
-        betas = np.array(
-            [checked.snapped(beta) for beta in (betas if basis is None else betas @ basis.T)]
-        )
+        problem = _Problem(sample._replace(y=y), centre, hard_rows, soft_rows, strength)
+        betas, held_out = problem.path(ridges)
+        betas = np.apply_along_axis(checked.snapped, 1, betas if basis is None else betas @ basis.T)
         return Fits(betas, held_out, np.array([checked.is_met(beta).all() for beta in betas]))
 
     if sample.y.ndim == 1:
@@ -142,8 +142,9 @@ class _Problem(NamedTuple):
     def held_out(self, beta: np.ndarray, root: np.ndarray) -> np.ndarray:
         """Each row's score after one Newton step towards the fit without that row."""
         sample = self.sample.validation
-        slope, curvature = sample.derivatives(scores := sample.X @ beta)
-        leverage = np.square(solve_triangular(root, sample.X.T, trans="T")).sum(0)
+        scores = sample.X @ beta
+        slope, curvature = sample.derivatives(scores)
+        leverage = np.square(solve_triangular(root, sample.X.T, trans=1)).sum(0)
         return scores + leverage * slope / (1 - np.minimum(leverage * curvature, _MOST_LEVERAGE))
 
 

@@ -245,7 +245,7 @@ class Study:
     def full_path(self) -> np.ndarray:
         """Fits to `path_rows`, from strongly to weakly regularized, with 0 outside the block."""
         block = self.class_block
-        sample = self.sample(self.path_rows).on_columns(block.columns)
+        sample = self.sample(self.path_rows).on_columns(block.columns)._replace(groups=None)
         fits = learner.penalized_fits(sample, block.hard, ridges=len(sample.X) * _PATH)
         if learner.is_scalable(sample, block.hard):
             fits.betas[:] = [learner.scaled_inside(beta, block.hard) for beta in fits.betas]

@@ -1,4 +1,4 @@
-"""A model that learns from the counted rows that it gets wrong, and pays for each one."""
+"""A model that learns from the counted rows that it gets wrong, with a bound in their number."""
 
 import numpy as np
 

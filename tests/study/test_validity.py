@@ -82,14 +82,14 @@ def test_each_bound_counts_its_own_rows_and_best_shares_delta(monkeypatch):
     assert {len(arguments[0]) for arguments, _ in holdout} == {150}
     for (rows, *_), keywords in rademacher:
         np.testing.assert_array_equal(rows[keywords["mask"], :3], counted[:, :3])
-        assert len(set(rows[:, 3])) == 1 and rows[0, 3] in methods._INTERCEPT_SCALES
+        assert len(set(rows[:, 3])) == 1 and rows[0, 3] in methods._INTERCEPT_SIZES
         assert keywords.get("tuned", True)
 
     radii = {keywords["radius"] for _, keywords in margin} - {0}
     assert margin[0][1]["delta"] * len(radii) == pytest.approx(0.1)
     # The last calls are those for `best`. The realizable VC bound has the other half.
     shares = [2 * vc[-1][0][3], len(radii) * margin[-1][1]["delta"]]
-    shares.append(len(methods._INTERCEPT_SCALES) * rademacher[-1][1]["delta"])
+    shares.append(len(methods._INTERCEPT_SIZES) * rademacher[-1][1]["delta"])
     shares += [keywords["delta"] for _, keywords in (holdout[-1], *pac_bayes[-3:])]
     assert sum(shares) == pytest.approx(0.1)
 
