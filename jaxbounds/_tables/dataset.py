@@ -19,7 +19,7 @@ from jaxbounds._tables.cells import (
 from jaxbounds._tables.columns import MOST_INDICATORS, commonest_spellings
 from jaxbounds._tables.formats import read_sheet
 from jaxbounds._tables.frames import declared_order, stacked, with_gaps
-from jaxbounds._tables.kinds import read_column, why_useless
+from jaxbounds._tables.kinds import FEWEST_NAMES, read_column, why_useless
 from jaxbounds._tables.new_rows import Wanted, read_wanted
 from jaxbounds._tables.notation import EXACT, Notation, text_of
 from jaxbounds._tables.roles import Roles, find_roles, numbers_the_rows, why_dropped
@@ -110,8 +110,11 @@ def _read_label(parser: Parser, label: Column, roles: Roles) -> tuple[pd.Series,
     y, cells = parser.labels(label, label in roles.declared).rename(label.name), label.cells
     if y.isna().all():
         raise InputError(f"the label, {label}, is empty in every row. Name another --label.")
-    is_scarce = y.isna().mean() > 1 / 2
-    cause = "is mostly empty" if is_scarce else why_useless(read_column(y, Notation()))
+    cause = why_useless(read_column(y, Notation()))
+    if y.isna().mean() > 1 / 2:
+        cause = "is mostly empty"
+    elif y.dtype == "category" and y.nunique() == 1 and len(y) >= FEWEST_NAMES:
+        cause = "holds the same text in every row"
     if roles.is_guess and cause:
         raise InputError(f"{label} would be the label, but {cause}. Pass --label.")
     spellings = {}

@@ -107,6 +107,10 @@ def test_the_numbers_of_vectors_count_towards_the_limit(read):
         read(pd.DataFrame({"e": [np.zeros(20_000)], "y": 1}).to_parquet(), ignore=["y"])
 
 
-def test_an_id_in_the_last_place_is_not_taken_for_the_label(read):
-    with pytest.raises(InputError, match="would be the label, but looks like an id"):
-        read(csv(TABLE.assign(id=range(30))))
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [({"id": range(30)}, "looks like an id"), ({"state": "seen"}, "holds the same")],
+)
+def test_an_id_or_a_remark_in_the_last_place_is_not_taken_for_the_label(read, last, cause):
+    with pytest.raises(InputError, match=f"would be the label, but {cause}"):
+        read(csv(TABLE.assign(**last)))
