@@ -116,9 +116,8 @@ class _Folder:
         return self._in_first_format(inputs) if reuse else None
 
     def keep(self, inputs: dict[str, Any], record: Record) -> None:
-        leaf = np.array([json.dumps(record).encode()])
-        file = store.Finished([0], [_digest(inputs)], self.program, [leaf])
-        store.write_results(self.options.resume, "certify", file)
+        result = store.Stored(0, _digest(inputs), self.program, [np.array(json.dumps(record), "S")])
+        store.write_results(self.options.resume, "certify", [result])
 
     def _in_first_format(self, inputs: dict[str, Any]) -> Record | None:
         """Release 0.1 named a record by a hash that also covers its unset options and its code."""

@@ -16,17 +16,17 @@ from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
 from jaxbounds._numerics.precision import same_floats
-from jaxbounds._numerics.retrace import retraced
+from jaxbounds._numerics.retrace import in_shard_map, keeping_digits, retraced
 from jaxbounds._numerics.sealing import varying_alike
 from jaxbounds._numerics.steps import refusing_derivative
 
 Point = TypeVar("Point")
 
-# γ moves by factors, so a weight of exactly 0 could never grow.
 _NO_DERIVATIVE = (
     "A descent has no derivative. Pass its arguments through jax.lax.stop_gradient, and "
     "differentiate the objective at the point that it found."
 )
+# γ moves by factors, so a weight of exactly 0 could never grow.
 _LEAST_START = 1e-6
 # After a step was taken back and halved, each later one is longer by this factor.
 _RECOVERY = 1.1
@@ -64,7 +64,8 @@ def descend_gamma(
         objective: Returns a scalar, under `jax.jit`. A step to a point where it is not finite is
             taken back, and later ones halved.
         gamma: (K,), the start, where the objective has to be finite.
-        args: Further arrays or classes for the objective.
+        args: Further numbers, arrays or classes for the objective. They keep all their digits,
+            so each new Python number compiles again, and a JAX scalar does not.
         optimizer: Any optax optimizer. By default Adam, at a rate that falls from 0.2.
         steps: How many steps to take.
 
@@ -136,21 +137,22 @@ def _check_settings(objective: Any, optimizer: Any, steps: Any) -> None:
 
 
 def _call_compiled(function: Callable[..., Descent[Array]], *arguments: Any) -> Descent[Array]:
-    """64-bit NumPy arrays reach the function as they are, since tracing them could round them."""
-    leaves, tree = jax.tree.flatten(refusing_derivative(arguments, _NO_DERIVATIVE))
+    """The host's 64-bit numbers reach the function as they are, since tracing would round them."""
+    leaves, tree = jax.tree.flatten_with_path(refusing_derivative(arguments, _NO_DERIVATIVE))
 
     def with_traced(traced: dict[int, Any]) -> Descent[Array]:
-        return function(*tree.unflatten(traced.get(k, leaf) for k, leaf in enumerate(leaves)))
+        return function(*tree.unflatten(traced.get(k, x) for k, (_, x) in enumerate(leaves)))
 
-    def would_round(leaf: Any) -> bool:
-        is_array = isinstance(leaf, np.ndarray) and leaf.ndim > 0
-        return is_array and leaf.dtype != jax.dtypes.canonicalize_dtype(leaf.dtype)
+    def attempt(on_host: set[int]) -> Descent[Array]:
+        return retraced(with_traced)({k: x for k, (_, x) in enumerate(leaves) if k not in on_host})
 
-    try:
-        return retraced(with_traced)({k: x for k, x in enumerate(leaves) if not would_round(x)})
-    except (AttributeError, jax.errors.TracerArrayConversionError):
-        # The objective needs JAX's own arrays, for `.at` or a traced index.
-        return retraced(with_traced)(dict(enumerate(leaves)))
+    def would_round(path: Any, leaf: Any) -> bool:
+        dtype = leaf.dtype if hasattr(leaf, "dtype") else np.dtype(type(leaf))
+        # Nothing is subtracted from a class's constant, and traced it needs no new compilation.
+        is_constant = path[-1] == jax.tree_util.GetAttrKey("constant") and not np.ndim(leaf)
+        return dtype != jax.dtypes.canonicalize_dtype(dtype, True) and not is_constant
+
+    return keeping_digits(attempt, {k for k, pair in enumerate(leaves) if would_round(*pair)})
 
 
 def lengthened(F: LinearClass, logs: Array) -> LinearClass:
@@ -183,16 +185,14 @@ def descend(
         accepted = safe.all_finite(here) | is_first
         here = optax.tree.where(accepted, here, state.last_finite)
         damping = jnp.where(accepted, jnp.minimum(_RECOVERY * state.damping, 1), state.damping / 2)
-        updates, of_optimizer = updated(
-            optimizer, objective, here.point, here.value, here.gradient, state.of_optimizer
+        proposal, of_optimizer = updated(
+            optimizer, objective, here.point, here.value, here.gradient, state.of_optimizer, damping
         )
-        updates = jax.tree.map(lambda update: damping.astype(update.dtype) * update, updates)
-        proposal = optax.apply_updates(here.point, updates)
         return _State(proposal, here, of_optimizer, damping), (here.point, here.value)
 
     value = jax.eval_shape(objective, start)
     blank = _Visit(start, jnp.zeros(value.shape, value.dtype), optax.tree.zeros_like(start))
     first = _State(start, blank, started(optimizer, start), jnp.ones((), jnp.float32))
-    if jax.sharding.get_abstract_mesh().manual_axes:
+    if in_shard_map():
         first, _ = varying_alike((first, objective(start)))
     return refusing_derivative(lax.scan(step, first, jnp.arange(steps + 1) == 0)[1], _NO_DERIVATIVE)

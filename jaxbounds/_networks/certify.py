@@ -11,10 +11,12 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxbounds._networks import rows
 from jaxbounds._networks.model import (
     Apply,
     Model,
     are_mistakes,
+    called,
     checked_model,
     rows_stay_apart,
     scores_of,
@@ -31,21 +33,14 @@ from jaxbounds._networks.posterior import (
     require_unchanged,
 )
 from jaxbounds._networks.prior import Pair, Prior, checked_prior, grid_kl, grid_log_ratio, on_grid
-from jaxbounds._networks.rows import (
-    Rows,
-    checked_labels,
-    checked_rows,
-    map_numbers,
-    row_count,
-    rows_at,
-    within_memory,
-)
+from jaxbounds._networks.rows import Rows, rows_at
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.bits import packed_on_host
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import compiled, entries
 from jaxbounds._numerics.precision import result_type
-from jaxbounds._numerics.retrace import Snapshot
+from jaxbounds._numerics.retrace import in_shard_map
+from jaxbounds._numerics.sealing import varying_alike
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs
@@ -139,10 +134,13 @@ def certify(
         row_bytes += sum(leaf.nbytes for leaf in jax.tree.leaves(Q.mean))
 
     def run(at_once: int) -> tuple[Params | None, Certificate]:
-        arguments = key, X, y, model.of_one_row, Q, prior, packed_on_host(delta)
-        return _certified(bool(randomized), draws, at_once, *arguments)
+        settings = bool(randomized), draws, at_once
+        arguments = key, X, y, Q, prior, packed_on_host(delta)
+        if in_shard_map():
+            return called(functools.partial(_draw_and_count, *settings, apply), *arguments)
+        return _certified(*settings, model.of_one_row, *arguments)
 
-    params, certificate = within_memory(run, len(y), row_bytes)
+    params, certificate = rows.within_memory(run, len(y), row_bytes)
     apart = rows_stay_apart(model, Q.sample(key) if randomized else params, X)
     if checks.is_traced(apart):
         certificate = _nan_unless(apart, certificate)
@@ -153,25 +151,19 @@ _nan_unless = compiled(safe.nan_unless)
 
 
 def checked_task(X: Rows, y: Numbers, apply: Apply, Q: Posterior) -> tuple[Rows, Array, Model]:
-    X = checked_rows(X, y)
+    X = rows.checked_rows(X, y)
     model = checked_model(apply, traced(network_at, Q, Q.mean)[1], X, axes=2)
-    return X, checked_labels(y, row_count(X), model.shape[0], "X"), model
+    return X, rows.checked_labels(y, rows.row_count(X), model.shape[0], "X"), model
 
 
-def _work(*arguments: Any) -> int:
-    randomized, draws, _, _, X, y, _, Q, *_ = arguments
-    return draws * (entries(X) + entries(Q.mean) * (len(y) if randomized else 1))
-
-
-@functools.partial(compiled, static_argnums=(0, 1, 2), size=_work)
-def _certified(
+def _draw_and_count(
     randomized: bool,
     draws: int,
     at_once: int,
+    apply: Apply,
     key: Array,
     X: Rows,
     y: Array,
-    apply: Snapshot,
     Q: Posterior,
     prior: Prior,
     delta: Array,
@@ -183,7 +175,7 @@ def _certified(
 
     def mistakes(scores_at: Any) -> Array:
         """Their number, in integers, from a function of row numbers."""
-        wrong = map_numbers(lambda i: are_mistakes(scores_at(i), y[i]), len(y), at_once)
+        wrong = rows.map_numbers(lambda i: are_mistakes(scores_at(i), y[i]), len(y), at_once)
         return wrong.sum(dtype=np.int32)
 
     def with_a_network_for_each_row(key: Array) -> Array:
@@ -210,7 +202,17 @@ def _certified(
     if randomized:
         return None, theorem(lax.map(with_a_network_for_each_row, keys), None)
     none_yet = optax.tree.full_like(of_one_draw.eval_shape(keys[0]), jnp.inf)
+    if in_shard_map():
+        none_yet, _ = varying_alike((none_yet, of_one_draw(keys[0])))
     return lax.scan(keep_better, none_yet, keys)[0]
+
+
+def _work(randomized: bool, draws: int, *arguments: Any) -> int:
+    *_, X, y, Q, _, _ = arguments
+    return draws * (entries(X) + entries(Q.mean) * (len(y) if randomized else 1))
+
+
+_certified = compiled(_draw_and_count, static_argnums=(0, 1, 2), size=_work)
 
 
 @functools.partial(wide, static_argnums=(0, 1))

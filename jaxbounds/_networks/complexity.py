@@ -12,25 +12,14 @@ import optax
 from jax import Array, lax
 
 from jaxbounds._complexity.draws import signs_of_draw
-from jaxbounds._networks.model import (
-    Apply,
-    called,
-    checked_model,
-    rows_stay_apart,
-    scores_of,
-    traced,
-)
+from jaxbounds._networks import rows
+from jaxbounds._networks.model import Apply, called, checked_model, rows_stay_apart, scores_of
 from jaxbounds._networks.posterior import Params, checked_params, require_structure
-from jaxbounds._networks.rows import (
-    Rows,
-    checked_rows,
-    map_numbers,
-    row_count,
-    rows_at,
-    within_memory,
-)
+from jaxbounds._networks.rows import Rows, map_numbers, row_count, rows_at
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
+from jaxbounds._numerics.retrace import in_shard_map
+from jaxbounds._numerics.sealing import varying_alike
 from jaxbounds._numerics.trees import chosen
 
 Projection = Callable[[Params], Params]
@@ -93,7 +82,7 @@ def rademacher_lower_estimate(
         >>> print(f"{estimate.mean:.3f}")
         1.500
     """
-    key, X, optimizer = checks.random_key(key), checked_rows(X), checked_optimizer(optimizer)
+    key, X, optimizer = checks.random_key(key), rows.checked_rows(X), checked_optimizer(optimizer)
     draws, steps = checks.static_count("draws", draws), checks.static_count("steps", steps)
     if project is not None and not callable(project):
         raise TypeError(f"project must be a function of the params, got {project!r}.")
@@ -126,11 +115,9 @@ def rademacher_lower_estimate(
         )
 
     def run(at_once: int) -> LowerEstimate:
-        with jax.default_matmul_precision("highest"):
-            program, _ = traced(functools.partial(estimate, at_once), key, X, start, apart)
-        return called(program, key, X, start, apart)
+        return called(functools.partial(estimate, at_once), key, X, start, apart)
 
-    return within_memory(run, n * draws, model.row_bytes + weight_bytes / n)
+    return rows.within_memory(run, n * draws, model.row_bytes + weight_bytes / n)
 
 
 def _outputs(apply: Apply, params: Params, X: Rows, at_once: int) -> Array:
@@ -166,13 +153,15 @@ def _least(
         value, gradient = jax.value_and_grad(loss)(state.point)
         kept = state.best, state.least
         best, least = chosen(value < state.least, (state.point, value), kept)
-        updates, moments = updated(optimizer, loss, state.point, value, gradient, state.moments)
-        point = feasible(optax.apply_updates(state.point, updates))
-        return _Descent(point, moments, best, least), None
+        point, moments = updated(optimizer, loss, state.point, value, gradient, state.moments)
+        return _Descent(feasible(point), moments, best, least), None
 
     start = feasible(start)
     never = jnp.full((), jnp.inf, jax.eval_shape(loss, start).dtype)
     first = _Descent(start, started(optimizer, start), start, never)
+    if in_shard_map():
+        # The gradient in a point that all devices share would be summed over them.
+        first, _ = varying_alike((first, loss(start)))
     last, _ = lax.scan(jax.checkpoint(step), first, length=steps + 1)
     # A projection from far outside can miss the class by a rounding of the step's length.
     return loss(feasible(last.best))

@@ -9,14 +9,14 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
 from jaxbounds._networks.posterior import Params, rounded_to
 from jaxbounds._networks.rows import Rows, row_count, rows_at, within_memory
 from jaxbounds._numerics import checks
-from jaxbounds._numerics.compilation import compiled
-from jaxbounds._numerics.retrace import Snapshot, equations, snapshot
+from jaxbounds._numerics.compilation import is_small_and_eager
+from jaxbounds._numerics.optimizers import usual_promotion
+from jaxbounds._numerics.retrace import Snapshot, in_shard_map, run_snapshot, snapshot
 from jaxbounds._numerics.sealing import own_settings
 
 Apply = Callable[[Params, Rows], Array]
@@ -60,7 +60,7 @@ class Model(NamedTuple):
 
 def traced(function: Callable[..., Any], *arguments: Any) -> tuple[Snapshot, Any]:
     """`snapshot` on shapes alone, so that the program holds nothing of the caller's mesh."""
-    with own_settings(wide=False):
+    with usual_promotion() if in_shard_map() else own_settings(wide=False):
         return snapshot(function, *jax.tree.map(_shape, arguments))
 
 
@@ -69,9 +69,13 @@ def _shape(leaf: Any, rows: int | None = None) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
 
 
-@functools.partial(compiled, size=lambda *_: math.inf)
-def called(function: Snapshot, *arguments: Any) -> Any:
-    return function(*arguments)
+def called(function: Callable[..., Any], *arguments: Any, light: bool = False) -> Any:
+    """`function(*arguments)`, compiled as it is now, with all digits in its products."""
+    with jax.default_matmul_precision("highest"), usual_promotion():
+        if in_shard_map():
+            return function(*jax.tree.map(jnp.asarray, arguments))
+        program, _ = traced(function, *arguments)
+    return run_snapshot(light, program, *arguments)
 
 
 def _for_rows(apply: Callable, params: Params, X: Rows, rows: int) -> tuple[Snapshot, Any]:
@@ -125,19 +129,12 @@ def rows_stay_apart(model: Model, params: Params, X: Rows) -> Array:
     """Whether a row's scores ignore the rest of its batch, at these weights. Raises if concrete."""
     n = row_count(X)
     numbers = np.random.default_rng(0).choice(n, min(n, _PROBE_ROWS), replace=False)
-
-    def both_ways(params: Params, rows: Rows) -> tuple[Array, Array]:
-        alone = scores_of(model.apply, params, rows).reshape(row_count(rows), -1)
-        try:
-            return model.apply(params, rows).reshape(alone.shape), alone
-        except Exception:
-            # A model that takes single rows only cannot mix them.
-            return alone, alone
+    compare, light = functools.partial(_stay_apart, model), is_small_and_eager((params, X))
 
     def run(at_once: int) -> Array:
         size = max(at_once, 2)
         batches = np.resize(numbers, (math.ceil(len(numbers) / size), size)).astype(np.int32)
-        return _stay_apart(_for_rows(both_ways, params, X, size)[0], params, X, batches)
+        return called(compare, params, X, batches, light=light)
 
     apart = within_memory(run, min(n, _PROBE_BATCH), model.row_bytes)
     if not checks.is_traced(apart) and not apart:
@@ -147,28 +144,36 @@ def rows_stay_apart(model: Model, params: Params, X: Rows) -> Array:
     return apart
 
 
-@compiled
-def _stay_apart(both_ways: Snapshot, params: Params, X: Rows, batches: Any) -> Array:
+def _stay_apart(model: Model, params: Params, X: Rows, batches: Array) -> Array:
     params, X = lax.stop_gradient((params, X))
-    results = [v.aval for equation in equations(both_ways.program.jaxpr) for v in equation.outvars]
-    is_narrow = any(getattr(x, "dtype", None) in (jnp.bfloat16, jnp.float16) for x in results)
+    operations = model.of_one_row.program.summary.operations
+    is_narrow = any(dtype in ("bfloat16", "float16") for _, dtype in operations)
 
-    def scores(numbers: Array) -> Any:
-        return optax.tree.cast(both_ways(params, rows_at(X, numbers)), np.float32)
+    def alone(numbers: Array) -> Array:
+        scores = scores_of(model.apply, params, rows_at(X, numbers))
+        return scores.reshape(len(numbers), -1).astype(np.float32)
+
+    def together(numbers: Array) -> Array:
+        try:
+            scores = model.apply(params, rows_at(X, numbers))
+            return scores.reshape(len(numbers), math.prod(model.shape)).astype(np.float32)
+        except Exception:
+            # A model that takes single rows only cannot mix them.
+            return alone(numbers)
 
     def compared(numbers: Array) -> tuple[Array, Array]:
         # The batch, and twice more with every other row replaced.
         even = np.arange(len(numbers)) % 2 == 0
         others = jnp.where(even, numbers, numbers[0]), jnp.where(even, numbers[1], numbers)
-        batch, evens, odds = lax.map(lambda i: scores(i)[0], jnp.stack([numbers, *others]))
+        batch, evens, odds = lax.map(together, jnp.stack([numbers, *others]))
         excess = jnp.maximum(
             _excess(jnp.where(even[:, None], evens, odds), batch, _SAME_SHAPE_TOLERANCE),
-            _excess(scores(numbers)[1], batch, _NARROW_TOLERANCE if is_narrow else _TOLERANCE),
+            _excess(alone(numbers), batch, _NARROW_TOLERANCE if is_narrow else _TOLERANCE),
         )
         # The two best scores decide, so a class that is masked by a large constant sets no scale.
         return excess, jnp.abs(lax.top_k(batch, min(2, batch.shape[1]))[0]).max(1)
 
-    excess, sizes = lax.map(compared, batches)
+    excess, sizes = lax.stop_gradient(lax.map(compared, batches))
     # The median of those that are finite and above 0, or else 0.
     sizes = jnp.sort(jnp.where(sizes < jnp.inf, sizes, 0), axis=None)
     return excess.max() <= sizes[-1 - (sizes > 0).sum() // 2]

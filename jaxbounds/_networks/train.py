@@ -12,14 +12,7 @@ import optax
 from jax import Array, lax
 
 from jaxbounds._networks.certify import DRAWS, CertifiedNetwork, certify, checked_task
-from jaxbounds._networks.model import (
-    Apply,
-    are_mistakes,
-    called,
-    rows_stay_apart,
-    scores_of,
-    traced,
-)
+from jaxbounds._networks.model import Apply, are_mistakes, rows_stay_apart, scores_of, traced
 from jaxbounds._networks.penalties import bounded_cross_entropy
 from jaxbounds._networks.posterior import TRAINING, Params, Posterior, posterior, require_unchanged
 from jaxbounds._networks.prior import Prior, checked_prior, least_kl
@@ -27,6 +20,8 @@ from jaxbounds._networks.rows import Rows, rows_at
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
+from jaxbounds._numerics.progress import progress
+from jaxbounds._numerics.retrace import run_snapshot
 from jaxbounds._risk import inputs
 
 # By default: this many epochs, but a number of steps between these two.
@@ -93,8 +88,6 @@ def train(
             of 0.03. A mean's rate is at most 0.3 of its deviation.
         delta: The probability that the bound fails. Split it if you keep the best of several runs.
     """
-    from tqdm import tqdm
-
     if checks.is_traced((key, X, y, params, delta)):
         raise TypeError("train runs on the host, so call it outside jit, vmap and grad.")
     key, optimizer = checks.random_key(key), checked_optimizer(optimizer)
@@ -127,11 +120,11 @@ def train(
     def some_epochs(state: _State, task: _Task, steps: _Step) -> tuple[_State, Array]:
         return lax.scan(functools.partial(_epoch, apply, optimizer, task), state, steps)
 
-    state = called(traced(start, Q)[0], Q)
+    state = run_snapshot(True, traced(start, Q)[0], Q)
     program, _ = traced(some_epochs, state, task, schedule(0))
-    with tqdm(total=epochs, unit=" epochs", leave=False, disable=None) as bar:
+    with progress("train", total=epochs, unit=" epochs") as bar:
         for epoch in range(0, epochs, at_once):
-            state, estimates = called(program, state, task, schedule(epoch))
+            state, estimates = run_snapshot(False, program, state, task, schedule(epoch))
             estimates = np.asarray(estimates)
             if np.isnan(estimates).any():
                 raise ValueError(
@@ -182,10 +175,9 @@ def _epoch(
 
     def descend(state: _State, step: _Step) -> tuple[_State, Array]:
         (value, error), gradient = jax.value_and_grad(objective, has_aux=True)(state.Q, step)
-        updates, moments = updated(
+        Q, moments = updated(
             optimizer, lambda Q: objective(Q, step)[0], state.Q, value, gradient, state.moments
         )
-        Q: Any = optax.apply_updates(state.Q, updates)  # pyright: ignore[reportArgumentType]
         return state._replace(Q=Q, moments=moments), error
 
     state, errors = lax.scan(descend, state, schedule)

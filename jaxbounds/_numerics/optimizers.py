@@ -27,18 +27,18 @@ def checked_optimizer(optimizer: Any) -> Optimizer | None:
 
 # Optax's own arithmetic mixes types and ranks, which a user's strict settings would refuse.
 @contextlib.contextmanager
-def _usual_promotion() -> Iterator[None]:
+def usual_promotion() -> Iterator[None]:
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
 
 
-@_usual_promotion()
+@usual_promotion()
 def started(optimizer: Optimizer, point: Any) -> OptimizerState:
     own = optimizer.init(point)
     return OptimizerState(own, point if _holds(own, optax.LookaheadState) else None)
 
 
-@_usual_promotion()
+@usual_promotion()
 def updated(
     optimizer: Optimizer,
     objective: Callable[[Any], Array],
@@ -46,8 +46,9 @@ def updated(
     value: Array,
     gradient: Any,
     state: OptimizerState,
+    damping: Array | float = 1,
 ) -> tuple[Any, OptimizerState]:
-    """The updates of `point` and the next state, in the types that they came in."""
+    """The next point and state, in the types that they came in. `damping` shortens the step."""
     # Line searches, as in L-BFGS, ask for the objective itself.
     extras = {"value": value, "grad": gradient, "value_fn": objective}
     if _holds(state.own, contrib.SophiaState):
@@ -64,7 +65,8 @@ def updated(
     else:
         both, own = update(gradient, state.own, optax.LookaheadParams(point, state.slow), **extras)
         updates, after = both.fast, OptimizerState(own, optax.apply_updates(state.slow, both.slow))
-    return optax.tree.cast_like((updates, after), (point, state))
+    moved = jax.tree.map(lambda leaf, change: leaf + damping * change, point, updates)
+    return optax.tree.cast_like((moved, after), (point, state))
 
 
 def _holds(state: Any, kind: type) -> bool:

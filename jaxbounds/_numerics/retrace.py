@@ -4,12 +4,13 @@
 become arguments, and all else that it reads shows in the digest of its program.
 """
 
+import contextlib
 import functools
 import hashlib
 import math
 import re
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -23,7 +24,10 @@ from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.trees import STATIC
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
+# What a function raises on a NumPy array where it needs `.at` or a traced index.
+_NEEDS_JAX = AttributeError, jax.errors.TracerArrayConversionError
 _LACK_OF_MEMORY = re.compile(
     "resource.exhausted|out.of.memory|bad_alloc|alloc_failed|failed to allocate", re.IGNORECASE
 )
@@ -38,12 +42,14 @@ class Summary(NamedTuple):
         outside: The callbacks and mutable arrays that it reaches, which no digest describes.
         prints: Its debug prints and callbacks, which change no result.
         largest: The bytes of the largest array that it computes.
+        operations: The name of each, with the name of a type that it gives.
     """
 
     digest: str
     outside: tuple[Any, ...]
     prints: tuple[Any, ...]
     largest: int
+    operations: frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -82,27 +88,43 @@ def snapshot(function: Callable[..., Any], *arguments: Any) -> tuple[Snapshot, A
     tree = jax.tree.structure(result)
     # JAX reuses its conversion of a NumPy array while that lives, even after a write to the array.
     # So neither the program nor the snapshot may keep one.
-    constants = [np.array(c) if _is_on_host(c) else c for c in closed.consts]
+    on_device = jax.Array | jax.Ref | Tracer
+    constants = [c if isinstance(c, on_device) else np.array(c) for c in closed.consts]
     jaxpr = closed.jaxpr.replace(constvars=[], invars=closed.jaxpr.constvars + closed.jaxpr.invars)
     return Snapshot(Program(_summary(jaxpr), tree, str(tree), jaxpr), constants), result
+
+
+def in_shard_map() -> bool:
+    """There the trace has to be the caller's, since its types say over which axes values vary."""
+    return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
 def retraced(function: Function, light: bool = False) -> Function:
     """`jax.jit(function)` that sees every change. `light` compiles sooner, and runs slower."""
 
-    @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        # Under `shard_map` the trace is the caller's, and its types hold only there.
-        if jax.sharding.get_abstract_mesh().manual_axes:
+        if in_shard_map():
             return function(*arguments)
-        return _run(light, snapshot(function, *arguments)[0], arguments)
+        return run_snapshot(light, snapshot(function, *arguments)[0], *arguments)
 
     return cast(Function, call)
 
 
 @functools.partial(compiled, static_argnums=0, size=lambda light, *_: 1 if light else math.inf)
-def _run(light: bool, function: Snapshot, arguments: tuple) -> Any:
+def run_snapshot(light: bool, function: Snapshot, *arguments: Any) -> Any:
     return function(*arguments)
+
+
+def keeping_digits(attempt: Callable[[set[int]], Result], wanted: set[int]) -> Result:
+    """`attempt(on_host)`, where as many of the `wanted` arguments stay on the host as it allows."""
+    with contextlib.suppress(*_NEEDS_JAX):
+        return attempt(wanted)
+    on_host, result = set(), attempt(set())
+    for k in wanted:
+        with contextlib.suppress(*_NEEDS_JAX):
+            result = attempt(on_host | {k})
+            on_host.add(k)
+    return result
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -127,31 +149,12 @@ def array_digest(array: Any) -> str:
     return sha.hexdigest()
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Those of a traced program, and once each those of its loops, branches and calls."""
-    seen, pending = set(), [jaxpr]
-    while pending:
-        for equation in pending.pop().eqns:
-            yield equation
-            inner = [part for part in _inner_programs(equation) if id(part) not in seen]
-            seen.update(map(id, inner))
-            pending += inner
-
-
-def _inner_programs(equation: Any) -> list[Any]:
-    return [p for p in jax.tree.leaves(list(equation.params.values())) if hasattr(p, "eqns")]
-
-
-def _is_on_host(constant: Any) -> bool:
-    return not isinstance(constant, jax.Array | jax.Ref | Tracer)
-
-
 # Most of a program is calls of functions that JAX has traced before, so their summaries are kept.
 _summaries: weakref.WeakKeyDictionary[Any, Summary] = weakref.WeakKeyDictionary()
 
 
 def _summary(jaxpr: Any) -> Summary:
-    sha, outside, prints, sizes = hashlib.sha256(), [], [], [1]
+    sha, outside, prints, sizes, operations = hashlib.sha256(), [], [], [1], set()
     variables = [*jaxpr.constvars, *jaxpr.invars, *(v for e in jaxpr.eqns for v in e.outvars)]
     numbers = {id(variable): k for k, variable in enumerate(variables)}
 
@@ -173,6 +176,7 @@ def _summary(jaxpr: Any) -> Summary:
             outside.extend(inner.outside)
             prints.extend(inner.prints)
             sizes.append(inner.largest)
+            operations.update(inner.operations)
             return inner.digest, described(getattr(item, "consts", ()))
         return None if callable(item) and not isinstance(item, type) else repr(item)
 
@@ -186,9 +190,12 @@ def _summary(jaxpr: Any) -> Summary:
             continue
         sha.update(text.encode())
         # Beside an inner program, a function is only a rule for transforming it.
-        if not _inner_programs(equation):
+        if not any(hasattr(part, "eqns") for part in jax.tree.leaves(options)):
             outside += functions
         arrays = [v.aval for v in equation.outvars if hasattr(v.aval, "dtype")]
         sizes += [array.size * array.dtype.itemsize for array in arrays]
+        operations.update((equation.primitive.name, array.dtype.name) for array in arrays)
     sha.update(repr(([str(v.aval) for v in variables], described(jaxpr.outvars))).encode())
-    return Summary(sha.hexdigest(), tuple(outside), tuple(prints), max(sizes))
+    return Summary(
+        sha.hexdigest(), tuple(outside), tuple(prints), max(sizes), frozenset(operations)
+    )

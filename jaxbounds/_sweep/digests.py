@@ -10,41 +10,52 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbounds._sweep.cases import Packed, Static, device_type, pack_shared
+from jaxbounds._numerics.precision import subtracted
+from jaxbounds._sweep.cases import Case, Static, device_type, pack_shared
+from jaxbounds._sweep.task import Task
+
+# Release 0.1 rounded the rows of these terms before it combined them. A class now holds the result.
+_COMBINED = {"poset", "must_link", "smoothness", "graph_smoothness", "ellipsoid", "quadratic"}
 
 
-def digest(packed: Packed) -> str:
+def digest(case: Case) -> str:
     """A hash of the arguments' names and values."""
-    tree, leaves, _ = packed.layout
+    tree, _, leaves = case.layout
     statics = [described(leaf.value) if isinstance(leaf, Static) else None for leaf in leaves]
-    shapes = [(array.shape, array.dtype.name) for array in packed.arrays]
+    shapes = [(array.shape, array.dtype.name) for array in case.arrays]
     sha = hashlib.sha256(repr((_structure(tree), statics, shapes)).encode())
-    for array in packed.arrays:
+    for array in case.arrays:
         sha.update(array.ravel().view(np.uint8).data)
     return sha.hexdigest()
 
 
-def first_version_digest(packed: Packed) -> str:
-    """The hash in a folder of version 1, which is that of the arrays in JAX's types.
-
-    It is empty for arguments that hold a class, whose leaves were other ones then.
-    """
-    if "'jaxbounds." in repr(packed.layout.node_types):
-        return ""
+def first_version_digest(case: Case) -> str:
+    """The hash in a folder of version 1, which is that of plain matrices in JAX's types."""
     with np.errstate(all="ignore"):
-        return digest(
-            packed._replace(arrays=[a.astype(device_type(a.dtype)) for a in packed.arrays])
-        )
+        layout, arrays, *_ = pack_shared(subtracted(case.arguments()))
+        return digest(Case(layout, [array.astype(device_type(array.dtype)) for array in arrays]))
 
 
-def identity(common: Mapping[str, Any], hashed: Callable[[Packed], str] = digest) -> dict[str, Any]:
+def has_computed_terms(arguments: Any) -> bool:
+    """Whether a class holds numbers that release 0.1 may have computed with other roundings."""
+
+    def is_term(node: Any) -> bool:
+        return hasattr(node, "with_constant")
+
+    # A constant in JAX's own type may come from `relative`, `around` or a descent.
+    return any(
+        term.name in _COMBINED or term.constant.dtype == device_type(term.constant.dtype)
+        for term in filter(is_term, jax.tree.leaves(arguments, is_leaf=is_term))
+    )
+
+
+def identity(task: Task, hashed: Callable[[Case], str] = digest) -> dict[str, Any]:
     """All that the results depend on, apart from the cases and the function."""
-    key = common["key"]
     return {
-        "key": None if key is None else np.asarray(jax.random.key_data(key)).tolist(),
+        "key": None if task.key is None else np.asarray(jax.random.key_data(task.key)).tolist(),
         "floats": device_type(float).name,
-        "shared": hashed(pack_shared(common["shared"])),
-        "grid": hashed(pack_shared(common["grid"])),
+        "shared": hashed(pack_shared(task.shared)),
+        "grid": hashed(pack_shared(task.points)),
     }
 
 
@@ -52,10 +63,8 @@ def function_name(fn: Any) -> str:
     """The name of a function. That of a partial one, under `jit` too, has a hash of its values."""
     inner = inspect.unwrap(fn)
     if isinstance(inner, functools.partial):
-        bound = first_version_digest(
-            pack_shared({"arguments": inner.args, "keywords": inner.keywords})
-        )
-        return f"{function_name(inner.func)}[{bound[:16]}]"
+        bound = pack_shared({"arguments": inner.args, "keywords": inner.keywords})
+        return f"{function_name(inner.func)}[{first_version_digest(bound)[:16]}]"
     return getattr(fn, "__name__", None) or described(fn)
 
 

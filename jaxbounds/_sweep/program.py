@@ -7,169 +7,110 @@ import json
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxbounds._numerics.chunks import scan_in_chunks
 from jaxbounds._numerics.compilation import CPU_OPTIONS
 from jaxbounds._numerics.padding import padded
 from jaxbounds._numerics.precision import enable_x64
 from jaxbounds._numerics.retrace import Program, Snapshot, array_digest, snapshot
-from jaxbounds._sweep.batches import Batch, Shape
-from jaxbounds._sweep.cases import Layout, Packed, device_type
-from jaxbounds._sweep.digits import (
-    arguments_lose_digits,
-    depends_on_x64,
-    may_have_rounded,
-    reads_64_bits,
-)
+from jaxbounds._sweep.batches import Batch
+from jaxbounds._sweep.cases import Layout, device_type
+from jaxbounds._sweep.digits import Trace, in_fewest_bits
+from jaxbounds._sweep.task import Task
 
 _EACH, _ALL = PartitionSpec("cases"), PartitionSpec()
 _GRID_POINTS_AT_ONCE = 16
 # For one device: the most bytes of a batch's input, and of its largest intermediate array.
 _CPU_BYTES = 2**24, 2**26
-HOST_ADVICE = (
-    "sweep compiles its function, and `compare`, `prepare` and NumPy code run on the host. Call "
-    "those in a plain loop, or run `jaxbounds certify FOLDER`. To certify on the device, sweep a "
-    "function of `fit` and `holdout_certificate`, as the guide to sweeps does."
-)
-
-
-class Trace(NamedTuple):
-    """The function for one case, its abstract result, and whether it has 64-bit types.
-
-    Attributes:
-        wide: The function with x64 on, if that is traced but cannot be run.
-        rounds_globals: Whether `function` lacks digits of a number that is not an argument.
-    """
-
-    function: Snapshot
-    result: Any
-    x64: bool
-    wide: Snapshot | None = None
-    rounds_globals: bool = False
 
 
 class Runner:
-    """Runs batches of `fn`. `common` holds "shared", "grid" (equally long arrays) and "key"."""
+    """Runs batches of a task on this process's devices."""
 
-    def __init__(self, fn: Callable[..., Any], common: Packed, devices: Sequence[Any]):
-        self.fn, self.common, self.platform = fn, common, devices[0].platform
+    def __init__(self, task: Task, devices: Sequence[Any]):
+        self.task, self.platform = task, devices[0].platform
         self.mesh = Mesh(np.array(devices), ("cases",), axis_types=(AxisType.Auto,))
-        self.traced = functools.cache(self._trace)
-        self.signature = functools.cache(self._signature)
-        self._common_arrays = functools.cache(self._move_common)
-        self._common_digests = functools.cache(lambda: list(map(array_digest, common.arrays)))
-        self._compiled = functools.cache(self._compile)
+        self._to_each, self._to_all = (NamedSharding(self.mesh, spec) for spec in (_EACH, _ALL))
+        self.traced, self.signature = functools.cache(self._trace), functools.cache(self._signature)
+        self._compiled, self._shared = functools.cache(self._compile), functools.cache(self._move)
+        self._shared_digests = functools.cache(lambda: list(map(array_digest, task.common.arrays)))
 
-    def _trace(self, shape: Shape) -> Trace | Exception:
-        """The function traced for one case, or the exception that it raises for this shape."""
-        try:
-            return self._trace_in_fewest_bits(shape)
-        except (NameError, ImportError):
-            raise
-        except jax.errors.JAXTypeError as error:
-            raise TypeError(
-                f"The function needs a traced value: {str(error).splitlines()[0]} Put numbers that "
-                f"set a shape or a branch in `shared`. {HOST_ADVICE}"
-            ) from error
-        except Exception as error:
-            return error
+    def _trace(self, layout: Layout) -> Trace:
+        given = self.task.arrays(layout.slots, (0,))
 
-    def _trace_in_fewest_bits(self, shape: Shape) -> Trace:
-        """64-bit input and globals are traced with x64 on, unless that changes more than digits."""
-        x64, slots = device_type(float) == np.float64, self.common.layout.slots + shape.layout.slots
-        is_wide = any(device_type(slot.dtype) != slot.dtype for slot in slots)
-        narrow = None if is_wide else self._trace_with(shape, x64)
-        if narrow and (x64 or not may_have_rounded(narrow.function)):
-            return narrow
-        try:
-            wide = self._trace_with(shape, x64=True)
-        except Exception:
-            narrow = narrow or self._trace_with(shape, x64)
-            return narrow._replace(rounds_globals=may_have_rounded(narrow.function))
-        has_globals = reads_64_bits(wide.function)
-        if narrow and not has_globals:
-            return narrow
-        if self.platform != "tpu" and not depends_on_x64(wide.function.program):
-            return wide
-        narrow = narrow or self._trace_with(shape, x64)
-        return narrow._replace(wide=wide.function, rounds_globals=has_globals)
+        def trace(x64: bool) -> Trace:
+            with _own_settings(x64):
+                call = functools.partial(self.task.call, layout)
+                function, result = snapshot(call, np.uint32(0), *map(_abstract, given))
+            return Trace(function, result, x64, exact=function)
 
-    def _trace_with(self, shape: Shape, x64: bool) -> Trace:
-        def one_case(common_arrays: list[Any], arrays: list[Any], position: Any) -> Any:
-            common, case = (
-                self.common.layout.arguments(common_arrays),
-                shape.layout.arguments(arrays),
-            )
-            if not common["grid"]:
-                return call(self.fn, common, case, position)
-            return _over(common["grid"], lambda at: call(self.fn, common, case, position, at))
+        is_wide = any(device_type(array.dtype) != array.dtype for array in given)
+        return in_fewest_bits(trace, is_wide, has_float64=self.platform != "tpu")
 
-        with _own_settings(x64):
-            common, case = self.common.layout.abstract({}), shape.layout.abstract(dict(shape.sizes))
-            return Trace(*snapshot(one_case, common, case, np.uint32(0)), x64)
-
-    def _signature(self, shape: Shape) -> str:
-        """The padded sizes, and a hash of the program with every number that it reads."""
-        trace = self.traced(shape)
-        if isinstance(trace, Exception) or trace.function.program.summary.outside:
-            # Nothing tells that a callback does what it did before.
-            return json.dumps([shape.sizes, uuid.uuid4().hex])
-        function = trace.wide or trace.function
-        numbers = [*map(array_digest, function.constants), *self._common_digests()]
+    def _signature(self, layout: Layout) -> str:
+        """The padded shapes, and a hash of the program with every number that it reads."""
+        shapes, function = [slot.shape for slot in layout.slots], self.traced(layout).exact
+        # Nothing tells that a callback does what it did before.
+        if function is None or function.program.summary.outside:
+            return json.dumps([shapes, uuid.uuid4().hex])
+        numbers = [*map(array_digest, function.constants), *self._shared_digests()]
         text = repr((function.program.summary.digest, numbers))
-        return json.dumps([shape.sizes, hashlib.sha256(text.encode()).hexdigest()])
+        return json.dumps([shapes, hashlib.sha256(text.encode()).hexdigest()])
 
     def has_made(self, layout: Layout, signature: str) -> bool:
-        """Whether a stored signature is today's, at the sizes that its batch was padded to."""
-        sizes = tuple((axis, length) for axis, length in json.loads(signature)[0])
-        return self.signature(Shape(layout, sizes)) == signature
+        """Whether a stored signature is today's, at the shapes that its batch was padded to."""
+        try:
+            return self.signature(layout.resized(json.loads(signature)[0])) == signature
+        except Exception:  # Today's function may refuse those shapes.
+            return False
 
-    def capacity(self, shape: Shape, most: int) -> int:
-        """How many cases of this shape the devices' memory takes at once, up to `most`."""
-        largest = cast(Trace, self.traced(shape)).function.program.summary.largest
+    def capacity(self, layout: Layout, most: int) -> int:
+        """How many such cases the devices' memory takes at once, up to `most`."""
+        largest = self.traced(layout).function.program.summary.largest
+        largest *= min(math.prod(self.task.grid_shape), _GRID_POINTS_AT_ONCE)
         memory = (self.mesh.devices[0].memory_stats() or {}).get("bytes_limit")
         inputs, intermediate = (2**28, memory // 32) if memory else _CPU_BYTES
-        each = min(inputs // max(shape.nbytes, 1), intermediate // largest)
+        each = min(inputs // max(layout.nbytes, 1), intermediate // largest)
         # A power of two divides the usual numbers of cases.
         return min(most, self.mesh.size << max(each.bit_length() - 1, 0))
 
-    def _move_common(self, x64: bool) -> list[Any]:
-        arrays = [
-            array.astype(device_type(array.dtype), copy=False) for array in self.common.arrays
-        ]
-        return jax.device_put(arrays, self._on(_ALL))
+    def _move(self, x64: bool) -> Any:
+        arrays = self.task.common.arrays, list(self.task.points.values())
+        arrays = jax.tree.map(lambda a: a.astype(device_type(a.dtype), copy=False), arrays)
+        return jax.device_put(arrays, self._to_all)
 
-    def _compile(self, shape: Shape, size: int) -> Callable[..., Any]:
-        trace, each = cast(Trace, self.traced(shape)), self._on(_EACH)
+    def _compile(self, layout: Layout, size: int) -> Callable[..., Any]:
+        trace = self.traced(layout)
         constants = [
-            c if isinstance(c, jax.Ref) else jax.device_put(c, self._on(_ALL))
+            c if isinstance(c, jax.Ref) else jax.device_put(c, self._to_all)
             for c in trace.function.constants
         ]
         cases = [
-            jax.ShapeDtypeStruct((size, *one.shape), one.dtype, sharding=each)
-            for one in [*shape.layout.abstract(dict(shape.sizes)), np.uint32(0)]
+            jax.ShapeDtypeStruct((size, *x.shape), device_type(x.dtype), sharding=self._to_each)
+            for x in [np.uint32(0), *layout.slots]
         ]
-        fixed = constants, self._common_arrays(trace.x64)
+        fixed = constants, *self._shared(trace.x64)
         batched = _batched(trace.function.program, self.mesh, self.platform)
-        return functools.partial(batched.lower(fixed, cases).compile(), fixed)
+        return functools.partial(batched.lower(*fixed, cases).compile(), *fixed)
 
     def prepare(self, batch: Batch) -> Callable[[], list[np.ndarray]]:
         """Compiles and moves a batch. The result computes its leaves, on any thread."""
-        x64, count = cast(Trace, self.traced(batch.shape)).x64, len(batch.cases)
-        cases, sizes = batch.cases + batch.cases[:1] * (batch.size - count), dict(batch.shape.sizes)
+        x64, count = self.traced(batch.layout).x64, len(batch.cases)
+        cases = batch.cases + batch.cases[:1] * (batch.size - count)
         with _own_settings(x64):
-            compiled = self._compiled(batch.shape, batch.size)
+            compiled = self._compiled(batch.layout, batch.size)
             arrays = [
-                _stack([case.packed.arrays[k] for case in cases], one.shape, one.dtype)
-                for k, one in enumerate(batch.shape.layout.abstract(sizes))
+                _stack([case.arrays[k] for case in cases], slot.shape, device_type(slot.dtype))
+                for k, slot in enumerate(batch.layout.slots)
             ]
             positions = np.array([case.position for case in cases], np.uint32)
-            moved = jax.device_put([*arrays, positions], self._on(_EACH))
+            moved = jax.device_put([positions, *arrays], self._to_each)
 
         def compute() -> list[np.ndarray]:
             with enable_x64(x64):
@@ -179,55 +120,25 @@ class Runner:
         return compute
 
     def would_round(self, batch: Batch) -> bool:
-        """Whether the compiled function would get other numbers than a plain loop."""
-        trace = cast(Trace, self.traced(batch.shape))
-        packs = [self.common], [case.packed for case in batch.cases]
-        with enable_x64(trace.x64):
-            return trace.rounds_globals or any(map(arguments_lose_digits, packs))
+        own = [array for case in batch.cases for array in case.arrays]
+        points = [value for values in self.task.points.values() for value in values]
+        return self.traced(batch.layout).would_round([*self.task.common.arrays, *points, *own])
 
     def call_in_a_loop(self, batch: Batch) -> Callable[[], list[np.ndarray]]:
         """Like `prepare`, by eager calls. They run at once, under this thread's JAX settings."""
-        layout, sizes, grid = (
-            batch.shape.layout,
-            dict(batch.shape.sizes),
-            self.common.arguments()["grid"],
-        )
-        points = [
-            dict(zip(grid, values, strict=True)) for values in zip(*grid.values(), strict=True)
-        ]
-
-        def leaves_of(common_arrays: list[Any], arrays: list[Any], position: int) -> list[Any]:
-            common, case = self.common.layout.arguments(common_arrays), layout.arguments(arrays)
-            results = [call(self.fn, common, case, position, at) for at in points or [{}]]
-            leaves = zip(*map(jax.tree.leaves, results), strict=True)
-            return [np.stack(leaf) if points else leaf[0] for leaf in leaves]
-
-        rows = []
+        rows, grid = [], self.task.grid_shape
         for case in batch.cases:
-            pairs = zip(case.packed.arrays, layout.slots, strict=True)
-            arrays = [padded(a, *slot.sized(sizes)) for a, slot in pairs]
-            try:
-                rows.append(leaves_of(self.common.arrays, arrays, case.position))
-            except (AttributeError, jax.errors.TracerArrayConversionError):
-                # For `.at` or a traced index, a plain loop has to pass JAX's arrays too.
-                common, arrays = jax.device_put((self.common.arrays, arrays))
-                rows.append(leaves_of(common, arrays, case.position))
-        return lambda: [np.stack(leaf) for leaf in zip(*rows, strict=True)]
-
-    def _on(self, spec: PartitionSpec) -> NamedSharding:
-        return NamedSharding(self.mesh, spec)
+            pairs = zip(case.arrays, batch.layout.slots, strict=True)
+            case = case._replace(arrays=[padded(array, *slot.shape) for array, slot in pairs])
+            rows += [jax.tree.leaves(self.task.call_eagerly(case, k)) for k in np.ndindex(grid)]
+        leaves = [np.stack(leaf) for leaf in zip(*rows, strict=True)]
+        return lambda: [leaf.reshape(len(batch.cases), *grid, *leaf.shape[1:]) for leaf in leaves]
 
 
-def call(
-    fn: Callable[..., Any],
-    common: dict[str, Any],
-    case: dict[str, Any],
-    position: Any,
-    at: Any = (),
-) -> Any:
-    """`fn` on the case at one position, and at one point of the grid."""
-    key = {} if common["key"] is None else {"key": jax.random.fold_in(common["key"], position)}
-    return fn(**case, **common["shared"], **dict(at), **key)
+def _abstract(array: Any) -> jax.ShapeDtypeStruct:
+    """A single number is weakly typed: as in an eager call, it widens no array."""
+    is_weak = not array.shape and array.dtype in (np.float64, np.int64)
+    return jax.ShapeDtypeStruct(array.shape, device_type(array.dtype), weak_type=is_weak)
 
 
 @contextlib.contextmanager
@@ -241,27 +152,24 @@ def _own_settings(x64: bool) -> Iterator[None]:
 def _batched(program: Program, mesh: Mesh, platform: str) -> Any:
     """It is kept, so a second sweep of an equal program is warm."""
 
-    def batch(fixed: Any, cases: list[Any]) -> list[Any]:
-        constants, common = fixed
-        one_case = jax.vmap(Snapshot(program, constants), (None, 0))
-        return jax.tree.leaves(one_case(common, cases))
+    def batch(constants: list[Any], common: list[Any], points: list[Any], cases: list[Any]) -> Any:
+        def one_case(position: Any, *own: Any) -> Any:
+            at = functools.partial(Snapshot(program, constants), position, common, own)
+            if not points:
+                return at()
+
+            def step(_: None, indices: Any) -> tuple[None, Any]:
+                return None, jax.vmap(at)([values[indices] for values in points])
+
+            return scan_in_chunks(step, None, jnp.arange(len(points[0])), _GRID_POINTS_AT_ONCE)
+
+        return jax.tree.leaves(jax.vmap(one_case)(*cases))
 
     if mesh.size > 1:
         # Each device then runs its loops to their end, without waiting for the others.
-        specs = {"in_specs": (_ALL, _EACH), "out_specs": _EACH}
+        specs = {"in_specs": (_ALL, _ALL, _ALL, _EACH), "out_specs": _EACH}
         batch = jax.shard_map(batch, mesh=mesh, check_vma=False, **specs)
     return jax.jit(batch, compiler_options=(CPU_OPTIONS or None) if platform == "cpu" else None)
-
-
-def _over(points: dict[str, Any], function: Callable[[dict[str, Any]], Any]) -> Any:
-    count = len(next(iter(points.values())))
-    steps = math.ceil(count / _GRID_POINTS_AT_ONCE)
-    if steps == 1:
-        return jax.vmap(function)(points)
-    # The last step is filled up with the first points.
-    index = jnp.arange(steps * math.ceil(count / steps)).reshape(steps, -1) % count
-    results = jax.lax.map(jax.vmap(function), {name: v[index] for name, v in points.items()})
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], results)
 
 
 def _stack(arrays: list[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -269,5 +177,6 @@ def _stack(arrays: list[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) ->
     nbytes = len(arrays) * math.prod(shape) * dtype.itemsize
     memory = np.empty(nbytes + 64, np.uint8)
     stack = memory[-memory.ctypes.data % 64 :][:nbytes].view(dtype).reshape(len(arrays), *shape)
-    parts = [(array if array.shape == shape else padded(array, *shape))[None] for array in arrays]
-    return np.concatenate(parts, out=stack, casting="unsafe")
+    parts = [array if array.shape == shape else padded(array, *shape) for array in arrays]
+    np.concatenate(parts, axis=None, out=stack.reshape(-1), casting="unsafe")
+    return stack

@@ -1,54 +1,57 @@
 """Gathers the results of a sweep, and finds out what is wrong with its bad cases."""
 
-import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbounds._sweep.cases import Case, Packed
+from jaxbounds._sweep.cases import Case
 from jaxbounds._sweep.hosts import Hosts
-from jaxbounds._sweep.program import call
+from jaxbounds._sweep.task import Task
 
 # A function may return NaN on purpose. After so many searches that find no cause, they stop.
 _FRUITLESS_SEARCHES = 16
 
 
 class Results:
-    """The leaves of the finished batches, and the cause of each bad case."""
+    """The name of each case, the leaves of the finished batches, and the cause of each bad case."""
 
-    def __init__(self, fn: Callable[..., Any], common: Packed, points: int | None):
-        self.fn, self.common, self.points = fn, common, points
+    def __init__(self, task: Task):
+        self.task = task
+        self.names: list[Any] = []
         self.causes: dict[int, str] = {}
-        self.first_error: Exception | None = None
-        self._form: tuple[Any, list[tuple[int, ...]], int] | None = None
+        self._first_error: Exception | None = None
+        self._first_result: tuple[Any, int] | None = None
         self._parts: list[tuple[list[int], list[np.ndarray]]] = []
         self._searches_left = _FRUITLESS_SEARCHES
 
-    def expect(self, tree: Any, shapes: list[tuple[int, ...]], position: int) -> None:
-        """Raises unless this result has the structure and shapes of all earlier ones."""
-        form = tree, shapes, position
-        self._form = self._form or form
-        if form[:2] != self._form[:2]:
-            first, this = (t.unflatten(sizes) for t, sizes, _ in (self._form, form))
+    def called(self, position: int) -> str:
+        name = str(self.names[position])
+        return printable(f"case {position}" + ("" if name == str(position) else f" ({name})"))
+
+    def expect(self, result: Any, position: int) -> None:
+        """Raises unless this abstract result has the structure and shapes of all earlier ones."""
+        first, place = self._first_result = self._first_result or (result, position)
+        shapes = [jax.tree.map(lambda leaf: leaf.shape, one) for one in (first, result)]
+        if jax.tree.flatten(shapes[0]) != jax.tree.flatten(shapes[1]):
             raise ValueError(
-                f"The function's results must have one shape, got {first} for case "
-                f"{self._form[2]} and {this} for case {position}. Return a summary instead."
+                f"The function's results must have one shape, got {shapes[0]} for case {place} "
+                f"and {shapes[1]} for case {position}. Return a summary instead."
             )
 
     def fail(self, position: int, error: Exception) -> None:
         self.causes[position] = _in_words(error)
-        self.first_error = self.first_error or error
+        self._first_error = self._first_error or error
 
     def add(self, cases: list[Case], leaves: list[np.ndarray]) -> None:
-        lead = (len(cases),) if self.points is None else (len(cases), self.points)
+        lead = len(cases), *self.task.grid_shape
         has_nan = np.zeros(lead, bool)
         for leaf in filter(_is_float, leaves):
             has_nan |= np.isnan(leaf).any(tuple(range(len(lead), leaf.ndim)))
         for row in np.flatnonzero(has_nan.reshape(len(cases), -1).any(1)):
-            cause = self._cause(cases[row], int(has_nan[row].argmax()))
+            cause = self._cause(cases[row], (int(has_nan[row].argmax()),))
             self.causes[cases[row].position] = cause or "the function returned NaN."
             has_nan[row] &= cause is not None
         if has_nan.any():
@@ -57,23 +60,18 @@ class Results:
                 leaf[has_nan] = _blank(leaf)
         self._parts.append(([case.position for case in cases], leaves))
 
-    def _cause(self, case: Case, point: int) -> str | None:
+    def _cause(self, case: Case, point: tuple[int]) -> str | None:
         """Why a result holds NaN. Checks that are silent on traced values speak on these."""
-        arguments = case.packed.arguments()
+        arguments = case.arguments()
         if cause := _find(arguments, np.isnan, "NaN"):
             return cause
         if self._searches_left:
-            # The function may use what only JAX's arrays have, such as `.at`.
-            common, given = (
-                part.layout.arguments(jax.device_put(part.arrays))
-                for part in (self.common, case.packed)
-            )
-            at = {name: values[point] for name, values in common["grid"].items()}
             try:
-                jax.eval_shape(lambda: call(self.fn, common, given, case.position, at))
+                with np.errstate(all="ignore"):
+                    jax.eval_shape(lambda: self.task.call_eagerly(case, point))
             except jax.errors.JAXTypeError:
                 pass
-            except (ValueError, TypeError) as error:
+            except Exception as error:
                 return _in_words(error)
             self._searches_left -= 1
         # Inside a class, ∞ only switches a bound off.
@@ -82,40 +80,38 @@ class Results:
 
     def join(self, hosts: Hosts) -> None:
         """Takes in the results of the other processes."""
-        everyone = hosts.gather((self._form, self._parts, self.causes))
+        everyone = hosts.gather((self._first_result, self._parts, self.causes))
         self._parts = [part for _, parts, _ in everyone for part in parts]
-        for form, _, causes in everyone:
+        for first_result, _, causes in everyone:
             self.causes |= causes
-            if form:
-                self.expect(*form)
+            if first_result:
+                self.expect(*first_result)
 
-    def stacked(self, count: int) -> Any:
-        """The result with the cases on its first axis, and the grid's points on the second."""
-        if self._form is None or not self._parts:
-            raise self.first_error or ValueError(
+    def stacked(self, grid_shape: list[int]) -> Any:
+        """The result with the cases on its first axis, and then one for each name of the grid."""
+        if self._first_result is None or not self._parts:
+            raise self._first_error or ValueError(
                 next(iter(self.causes.values()), "cases is empty. A sweep needs at least one.")
             )
-        stacks = []
-        for k, shape in enumerate(self._form[1]):
+        (wanted, tree), stacks = jax.tree.flatten(self._first_result[0]), []
+        for k, leaf in enumerate(wanted):
             dtype = np.result_type(*{leaves[k].dtype for _, leaves in self._parts})
-            stack = np.empty((count, *shape), dtype)
+            stack = np.empty((len(self.names), *self.task.grid_shape, *leaf.shape), dtype)
             stack[...] = _blank(stack)
             for positions, leaves in self._parts:
                 stack[positions] = leaves[k]
-            stacks.append(stack)
-        return self._form[0].unflatten(stacks)
+            stacks.append(stack.reshape(len(stack), *grid_shape, *leaf.shape))
+        return tree.unflatten(stacks)
 
 
-def worth_keeping(
-    cases: list[Case], leaves: list[np.ndarray]
-) -> tuple[list[Case], list[np.ndarray]]:
-    """The batch without its plainly bad cases. Once saved, they could not be mended."""
+def worth_keeping(cases: list[Case], leaves: list[np.ndarray]) -> list[tuple[Case, list[Any]]]:
+    """Each case with its leaves, but not the plainly bad ones: saved, they could not be mended."""
     nans = [np.isnan(leaf).reshape(len(cases), -1) for leaf in filter(_is_float, leaves)]
     kept, nans = np.ones(len(cases), bool), np.hstack([np.zeros((len(cases), 0), bool), *nans])
     for row in np.flatnonzero(nans.any(1)):
-        inputs = filter(_is_float, cases[row].packed.arrays)
+        inputs = filter(_is_float, cases[row].arrays)
         kept[row] = not nans[row].all() and all(np.isfinite(array).all() for array in inputs)
-    return list(itertools.compress(cases, kept)), [leaf[kept] for leaf in leaves]
+    return [(cases[row], [leaf[row] for leaf in leaves]) for row in np.flatnonzero(kept)]
 
 
 def _is_float(array: Any) -> bool:

@@ -1,19 +1,22 @@
 """Ties a folder of results to one sweep's key, shared arguments and cases."""
 
 import json
+import warnings
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from filelock import FileLock
 
 from jaxbounds._numerics.files import write_whole
 from jaxbounds._sweep import store
 from jaxbounds._sweep.cases import Case
-from jaxbounds._sweep.digests import first_version_digest, identity
+from jaxbounds._sweep.digests import first_version_digest, has_computed_terms, identity
 from jaxbounds._sweep.hosts import Hosts
+from jaxbounds._sweep.task import Task
 
 _FORMAT = {"format": "jaxbounds-sweep", "version": 2}
 _DIFFERENCES = {
@@ -29,15 +32,16 @@ _DIFFERENCES = {
 class Resume:
     """The results of earlier runs, and a place for new ones. The first process owns the folder."""
 
-    def __init__(self, folder: Any, common: dict[str, Any], hosts: Hosts, reuse: bool):
+    def __init__(self, folder: Any, task: Task, hosts: Hosts, reuse: bool):
         self.folder, self.hosts, self.reuse = Path(folder), hosts, reuse
-        self.stored = hosts.from_first(self._open(common) if hosts.is_first else {})
+        self.grid_shape = task.grid_shape
+        self.stored = hosts.from_first(self._open(task) if hosts.is_first else {})
         self._unchecked = set(filter(hosts.owns, self.stored))
-        self._waiting: deque[store.Finished] = deque()
+        self._waiting: deque[list[store.Stored]] = deque()
 
-    def _open(self, common: dict[str, Any]) -> dict[int, list[store.Stored]]:
+    def _open(self, task: Task) -> dict[int, list[store.Stored]]:
         store.make_folder(self.folder, "resume")
-        manifest, wanted = self.folder / "sweep.json", _FORMAT | identity(common)
+        manifest, wanted = self.folder / "sweep.json", _FORMAT | identity(task)
         if not any(self.folder.glob("batch-*.npz")):
             # Of two sweeps that start at once, the second has to find the first one's manifest.
             with FileLock(self.folder / ".lock"):
@@ -47,11 +51,23 @@ class Resume:
         if not found:
             raise self.refusal("an unknown sweep: sweep.json is missing or damaged")
         if found.get("version") == 1:
-            wanted |= {"version": 1} | identity(common, first_version_digest)
+            wanted |= {"version": 1} | identity(task, first_version_digest)
+            if found.get("shared") != wanted["shared"] and self._may_be_the_same(task.shared):
+                wanted["shared"] = found.get("shared")
         for field, words in _DIFFERENCES.items():
-            if wanted[field] != "" and found.get(field) != wanted[field]:
+            if found.get(field) != wanted[field]:
                 raise self.refusal(f"{words} ({found.get(field)!r}, not {wanted[field]!r})")
         return store.read_results(self.folder, "batch")
+
+    def _may_be_the_same(self, arguments: dict[str, Any]) -> bool:
+        """For arguments whose hash differs from that of release 0.1."""
+        if has_computed_terms(arguments) and self.reuse:
+            warnings.warn(
+                f"Release 0.1 rounded such a class in another way, so {self.folder} may hold "
+                "results for other inputs. Leave out reuse to compute them again.",
+                stacklevel=1,
+            )
+        return has_computed_terms(arguments)
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -65,7 +81,8 @@ class Resume:
         def is_of_case(one: store.Stored) -> bool:
             if one.program:
                 return one.digest == case.digest
-            return first_version_digest(case.packed) in (one.digest, "")
+            is_same = first_version_digest(case) == one.digest
+            return is_same or self._may_be_the_same(case.arguments())
 
         if case.position in self.stored:
             self.stored[case.position] = list(filter(is_of_case, self.stored[case.position]))
@@ -74,22 +91,31 @@ class Resume:
             self._unchecked.discard(case.position)
 
     def take(
-        self, case: Case, wanted: list[Any], is_current: Callable[[str], bool]
-    ) -> list[np.ndarray] | None:
-        """The stored leaves of a checked case, which must have the shapes of the `wanted` ones."""
-        shapes, results = [leaf.shape for leaf in wanted], self.stored.get(case.position, [])
-        fitting = [one for one in results if [leaf.shape for leaf in one.leaves] == shapes]
-        chosen = store.choose(fitting, is_current, self.reuse)
-        if chosen is None:
-            return None
+        self, cases: list[Case], wanted: Any, is_current: Callable[[str], bool]
+    ) -> tuple[list[Case], list[np.ndarray], list[Case]]:
+        """The cases with a stored result of the `wanted` shapes, its leaves, and the others."""
+        taken, rows, others, wanted = [], [], [], jax.tree.leaves(wanted)
+        shapes = [self.grid_shape + leaf.shape for leaf in wanted]
+        for case in cases:
+            results = self.stored.get(case.position, [])
+            fitting = [one for one in results if [leaf.shape for leaf in one.leaves] == shapes]
+            if chosen := store.choose(fitting, is_current, self.reuse):
+                rows.append(chosen.leaves)
+            (taken if chosen else others).append(case)
         # NumPy stores the types that it does not know, such as bfloat16, as plain bytes.
-        pairs = zip(map(np.asarray, chosen.leaves), wanted, strict=True)
-        return [leaf.view(like.dtype) if leaf.dtype.kind == "V" else leaf for leaf, like in pairs]
+        pairs = zip(map(np.stack, zip(*rows, strict=True)), wanted, strict=False)
+        return (
+            taken,
+            [a.view(like.dtype) if a.dtype.kind == "V" else a for a, like in pairs],
+            others,
+        )
 
-    def keep(self, cases: list[Case], leaves: list[np.ndarray], signature: str) -> None:
-        if cases:
-            positions, digests = [c.position for c in cases], [c.digest for c in cases]
-            self._waiting.append(store.Finished(positions, digests, signature, leaves))
+    def keep(self, rows: list[tuple[Case, list[np.ndarray]]], signature: str) -> None:
+        """Saves a batch. Several processes do so when they meet."""
+        if file := [store.Stored(c.position, c.digest, signature, leaves) for c, leaves in rows]:
+            self._waiting.append(file)
+        if not self.hosts.several:
+            self.flush()
 
     def flush(self) -> None:
         """Saves what every process keeps. Another thread may keep more meanwhile.
@@ -99,7 +125,7 @@ class Resume:
         all_checked, ready = not any(self.hosts.gather(bool(self._unchecked))), []
         for _ in range(len(self._waiting)):
             file = self._waiting.popleft()
-            is_ready = all_checked or all(position in self.stored for position in file.positions)
+            is_ready = all_checked or all(one.position in self.stored for one in file)
             (ready if is_ready else self._waiting).append(file)
         for files in self.hosts.gather(ready):
             for file in files if self.hosts.is_first else ():

@@ -12,12 +12,13 @@ import jax
 import numpy as np
 
 from jaxbounds._numerics import checks
-from jaxbounds._sweep.cases import Packer, as_numbers, padded_axes
+from jaxbounds._sweep.cases import as_numbers
 from jaxbounds._sweep.digests import function_name
 from jaxbounds._sweep.hosts import Hosts
-from jaxbounds._sweep.program import HOST_ADVICE
+from jaxbounds._sweep.padding import Padding
 from jaxbounds._sweep.results import as_frame, printable
-from jaxbounds._sweep.schedule import Scheduler
+from jaxbounds._sweep.schedule import HOST_ADVICE, Scheduler
+from jaxbounds._sweep.task import Task
 
 
 class BadCaseWarning(UserWarning):
@@ -87,33 +88,25 @@ def sweep(
     key = None if key is None else checks.random_key(key)
     devices = jax.devices() if devices is None else list(devices)
     checks.static_count("The number of devices", len(devices))
-    _check_names(fn, [*shared, *axes, *([] if key is None else ["key"])], list(pad or ()))
-    masked = _takes_mask(fn) and not {"X", "y", "mask"} & {*shared, *axes}
+    parameters = _checked_parameters(fn, [*shared, *axes, *([] if key is None else ["key"])], pad)
+    bound = fn.keywords if isinstance(fn, functools.partial) else {}
+    masked = "mask" in parameters and not {"X", "y", "mask"} & {*shared, *axes, *bound}
+    task, padding = Task(fn, shared, axes, key), Padding(pad or {}, masked)
     # A generator may hand out the same buffer again, with other numbers in it.
     copy = not isinstance(cases, list | tuple | dict)
-    pack = Packer(padded_axes(pad, masked), masked)
-
     total = len(cases) if isinstance(cases, Sized) else None
-    common = {"shared": shared, "grid": _points(axes), "key": key}
-    hosts = Hosts(devices)
+    hosts, most = Hosts(devices), _largest_batch(batch_size, total, devices)
     with hosts.failing_together():
-        run = Scheduler(
-            fn, common, hosts, _largest_batch(batch_size, total, devices), resume, reuse
-        )
-        stream = run.load(cases.items() if isinstance(cases, Mapping) else cases, pack, copy)
-        run.compute(stream, total)
-    if hosts.several:
-        run.results.join(hosts)
+        scheduler = Scheduler(task, padding, hosts, most, resume, reuse)
+        results = scheduler.run(cases.items() if isinstance(cases, Mapping) else cases, total, copy)
+    results.join(hosts)
 
-    result, names = run.results.stacked(run.count), run.names
-    for position, cause in sorted(run.results.causes.items()):
-        warning = BadCaseWarning(f"Bad {run.called(position)}: {printable(cause)}")
+    result = results.stacked([len(values) for values in axes.values()])
+    for position, cause in sorted(results.causes.items()):
+        warning = BadCaseWarning(f"Bad {results.called(position)}: {printable(cause)}")
         warning.index, warning.cause = position, cause
         warnings.warn(warning, stacklevel=2)
-    if axes:
-        lead = (run.count, *map(len, axes.values()))
-        result = jax.tree.map(lambda leaf: leaf.reshape(lead + leaf.shape[2:]), result)
-    return as_frame(result, [names.get(i, i) for i in range(run.count)], axes) if frame else result
+    return as_frame(result, results.names, axes) if frame else result
 
 
 def _largest_batch(batch_size: int | None, total: int | None, devices: Sequence[Any]) -> int:
@@ -133,36 +126,22 @@ def _grid_axes(grid: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return axes
 
 
-def _points(axes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Every combination, as one equally long array for each name."""
-    indices = np.indices([len(values) for values in axes.values()])
-    return {name: axes[name][index.ravel()] for name, index in zip(axes, indices, strict=True)}
-
-
-def _parameters(fn: Any) -> Mapping[str, inspect.Parameter] | None:
-    try:
-        return inspect.signature(fn).parameters
-    except ValueError:
-        return None
-
-
-def _takes_mask(fn: Any) -> bool:
-    bound = fn.keywords if isinstance(fn, functools.partial) else {}
-    return "mask" in (_parameters(fn) or ()) and not {"X", "y", "mask"} & bound.keys()
-
-
-def _check_names(fn: Any, given: list[str], padded: list[str]) -> None:
+def _checked_parameters(fn: Any, given: list[str], pad: Any) -> Mapping[str, inspect.Parameter]:
+    """Those of `fn`, if it tells them, after checking that it takes these names."""
     if not callable(fn):
         raise TypeError(f"fn must be a function, got {type(fn).__name__}.")
-    inner = fn.func if isinstance(fn, functools.partial) else fn
+    inner, padded = fn.func if isinstance(fn, functools.partial) else fn, list(pad or ())
     if inspect.isfunction(inner) and str(inner.__module__).startswith("jaxbounds._study"):
         raise TypeError(f"{inner.__name__} cannot be swept. {HOST_ADVICE}")
     if twice := {name for name in given if given.count(name) > 1 or name in padded}:
         raise ValueError(f"{min(twice)} is in more than one of shared, grid, pad and key.")
-    parameters = _parameters(fn)
-    if parameters is None or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        return
-    if unknown := [name for name in given + padded if name not in parameters]:
+    try:
+        parameters = inspect.signature(fn).parameters
+    except ValueError:
+        return {}
+    unknown = [name for name in given + padded if name not in parameters]
+    if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         raise TypeError(
             f"{function_name(fn)} takes no argument {unknown[0]}. It takes {', '.join(parameters)}."
         )
+    return parameters

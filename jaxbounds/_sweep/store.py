@@ -24,18 +24,10 @@ from jaxbounds._numerics.files import UNFINISHED, write_whole
 _ABANDONED = 3600
 
 
-class Finished(NamedTuple):
-    """The content of a file. `program` is empty if release 0.1 wrote it."""
-
-    positions: list[int]
-    digests: list[str]
-    program: str
-    leaves: list[np.ndarray]
-
-
 class Stored(NamedTuple):
-    """The result of one case."""
+    """The result of one case. `program` is empty if release 0.1 wrote it."""
 
+    position: int
     digest: str
     program: str
     leaves: list[np.ndarray]
@@ -56,8 +48,8 @@ def read_results(folder: Path, prefix: str) -> dict[int, list[Stored]]:
     results = defaultdict(list)
     files = filter(None, map(_read, folder.glob(f"{prefix}-*.npz")))
     for _, file in sorted(files, key=lambda pair: -pair[0]):
-        for row, (position, digest) in enumerate(zip(file.positions, file.digests, strict=True)):
-            results[position].append(Stored(digest, file.program, [a[row] for a in file.leaves]))
+        for one in file:
+            results[one.position].append(one)
     return dict(results)
 
 
@@ -67,16 +59,17 @@ def choose(results: list[Stored], is_current: Callable[[str], bool], reuse: bool
     return current or (results[0] if reuse and results else None)
 
 
-def write_results(folder: Path, prefix: str, file: Finished) -> None:
-    arrays: dict[str, Any] = {"index": file.positions, "sha256": np.array(file.digests, "S64")}
-    arrays |= {f"result_{k}": leaf for k, leaf in enumerate(file.leaves)}
+def write_results(folder: Path, prefix: str, results: list[Stored]) -> None:
+    """One file, for results of one program."""
+    positions, digests, (program, *_), rows = zip(*results, strict=True)
+    leaves: Any = {f"result_{k}": np.stack(leaf) for k, leaf in enumerate(zip(*rows, strict=True))}
     content = io.BytesIO()
-    np.savez(content, **arrays, signature=file.program)
-    mark = hashlib.sha256(repr((file.positions, file.digests, file.program)).encode()).hexdigest()
-    write_whole(folder / f"{prefix}-{file.positions[0]:09d}-{mark[:16]}.npz", content.getvalue())
+    np.savez(content, index=positions, sha256=np.array(digests, "S64"), **leaves, signature=program)
+    mark = hashlib.sha256(repr((positions, digests, program)).encode()).hexdigest()
+    write_whole(folder / f"{prefix}-{positions[0]:09d}-{mark[:16]}.npz", content.getvalue())
 
 
-def _read(path: Path) -> tuple[float, Finished] | None:
+def _read(path: Path) -> tuple[float, list[Stored]] | None:
     """The time and the content of a file. A damaged one is deleted."""
     data = None
     try:
@@ -92,7 +85,8 @@ def _read(path: Path) -> tuple[float, Finished] | None:
         signature = str(arrays.pop("signature", ""))
         positions, digests = arrays.pop("index").tolist(), arrays.pop("sha256").astype(str).tolist()
         leaves = [arrays[f"result_{k}"] for k in range(len(arrays))]
-        return written, Finished(positions, digests, signature, leaves)
+        rows = zip(positions, digests, *leaves, strict=True)
+        return written, [Stored(position, sha, signature, row) for position, sha, *row in rows]
     except MemoryError:
         raise
     except Exception:  # What zipfile raises depends on the byte that was hit.

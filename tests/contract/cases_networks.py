@@ -37,7 +37,10 @@ def linear(W, rows):
 
 
 def certify(mean, log_deviation, prior_mean, delta):
-    arguments = KEY, X, Y, linear, networks.Posterior(mean, log_deviation), prior_mean
+    def apply(W, rows):
+        return linear(W + prior_mean / 100, rows)
+
+    arguments = KEY, X, Y, apply, networks.Posterior(mean, log_deviation), prior_mean
     one = networks.certify(*arguments, draws=2, delta=delta)
     randomized = networks.certify(*arguments, randomized=True, draws=2, delta=delta)
     return one.certificate.risk + one.params.sum() + randomized.certificate.risk
@@ -52,12 +55,7 @@ def lower_estimate(X, radius):
 
 
 CASES = [
-    Case(
-        "networks.rademacher_lower_estimate",
-        lower_estimate,
-        {"X": X[:6], "radius": [2.0]},
-        check_vma=False,
-    ),
+    Case("networks.rademacher_lower_estimate", lower_estimate, {"X": X[:6], "radius": [2.0]}),
     Case(
         "network penalties",
         penalties,

@@ -91,6 +91,15 @@ def test_float64_arguments_keep_their_digits_and_may_take_a_traced_index():
     assert descent.value == 1
 
 
+@pytest.mark.parametrize("kind", [float, int, np.float64, np.array])
+def test_single_numbers_keep_their_digits_also_beside_an_array_that_needs_jax(kind):
+    def objective(gamma, late, early, table):
+        return (late - early) * table[gamma.argmax()]
+
+    args = kind(1.7e9 + 10), kind(1.7e9), np.arange(2.0)
+    assert jb.descend_gamma(objective, [1, 2], args=args, steps=1).value == 10
+
+
 @pytest.mark.parametrize("optimizer", [None, optax.sgd(0.01, momentum=0.5), optax.lbfgs()])
 def test_any_optimizer_finds_gamma_and_stays_on_the_simplex(optimizer):
     weights = np.array([1.0, 4.0, 25.0])

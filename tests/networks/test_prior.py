@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,6 @@ from scipy import stats
 
 from jaxbounds import networks
 from jaxbounds._networks import prior
-from jaxbounds._numerics.retrace import equations
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._verified.outward import round_up
 from tests.networks import oracles
@@ -80,8 +80,8 @@ def test_groups_given_weight_by_weight_are_as_accurate_and_share_no_crowded_bin(
     truth = oracles.kl(Q.mean, Q.log_deviation, centre, groups)
     assert networks.kl(Q, centre, groups=groups) == pytest.approx(truth, rel=2e-5)
     program = jax.make_jaxpr(jax.grad(lambda Q: networks.kl(Q, centre, groups=groups)))(Q)
-    scatters = [e for e in equations(program) if e.primitive.name == "scatter-add"]
-    assert min(scatter.outvars[0].aval.size for scatter in scatters) > 10_000
+    bins = re.findall(r"f32\[(\d+)\] = scatter-add", str(program))
+    assert min(map(int, bins)) > 10_000
 
 
 def test_the_divergences_are_for_the_deviation_that_an_inexact_exponential_gives(monkeypatch):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 
@@ -186,5 +187,7 @@ def test_bad_options_are_named():
         networks.train(KEY, X, Y, *plain(), batch_size=0)
     with pytest.raises(TypeError, match="optimizer"):
         networks.train(KEY, X, Y, *plain(), optimizer=optax.adam)
+    with pytest.raises(ValueError, match="different indexes"):
+        networks.train(KEY, {"x": pd.DataFrame(X[:, 0])}, pd.Series(Y)[::-1], *plain())
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda key: networks.train(key, X, Y, *plain()))(KEY)

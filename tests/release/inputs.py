@@ -88,6 +88,17 @@ def ragged_sweep(folder, shift=0.0, **more):
     return jb.sweep(mean, cases, resume=folder, **more)
 
 
+def classes_sweep(folder, radius=1.0, c=0.1, **more):
+    def excess(own, F):
+        return own.violation(jax.numpy.ones(3)) + F.violation(jax.numpy.ones(3))
+
+    U = np.random.default_rng(0).normal(size=(4, 3))
+    F = jb.energy(U, c) & jb.robust_labels(U, 1.0, 0.1) & jb.label_product(U, [[1, 2]], 1.0)
+    F &= jb.coefficient_bounds([0.1, 0, -np.inf], 0.7) & jb.cone(U, U[0], 0.3)
+    cases = [{"own": jb.ball(radius, q=1) & jb.bounded_labels(U + k, 0.3)} for k in range(2)]
+    return jb.sweep(excess, cases, shared={"F": F}, resume=folder, **more)
+
+
 def command(line, folder):
     """What the command prints, run from inside `stored/`."""
     printed = io.TextIOWrapper(io.BytesIO(), "utf-8")

@@ -89,7 +89,9 @@ def contents(folder):
 def test_the_library_resumes_a_released_folder(tmp_path, release):
     folder = shutil.copytree(release / "library-sweep", tmp_path / "sweep")
     before = contents(folder)
-    reused, anew = inputs.library_sweep(folder, 4, reuse=True), inputs.library_sweep(folder, 4)
+    with pytest.warns(UserWarning, match="may hold results for other inputs"):
+        reused = inputs.library_sweep(folder, 4, reuse=True)
+    anew = inputs.library_sweep(folder, 4)
     with np.load(release / "library-sweep.npz") as stored:
         for name, value in stored.items():
             np.testing.assert_array_equal(reused[name][:3], value)
@@ -105,6 +107,19 @@ def test_a_released_folder_of_other_cases_is_refused(tmp_path):
         inputs.ragged_sweep(folder, shift=1.0, reuse=True)
     with np.load(SECOND / "ragged-sweep.npz") as stored:
         np.testing.assert_array_equal(inputs.ragged_sweep(folder, reuse=True), stored["mean"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("release", [STORED, SECOND], ids=["first", "second"])
+def test_a_released_folder_of_other_classes_is_refused(tmp_path, release):
+    folder = shutil.copytree(release / "classes-sweep", tmp_path / "sweep")
+    with np.load(folder / "batch-000000000.npz") as stored:
+        np.testing.assert_array_equal(inputs.classes_sweep(folder, reuse=True), stored["result_0"])
+    with pytest.raises(ValueError, match="hash of case 0 differs"):
+        inputs.classes_sweep(folder, radius=1.001, reuse=True)
+    with pytest.raises(ValueError, match="other shared inputs"):
+        inputs.classes_sweep(folder, c=0.2)
+    assert contents(folder) == contents(release / "classes-sweep")
 
 
 @pytest.fixture
