@@ -121,7 +121,7 @@ def solve_support(problem: Problem, dtype: np.dtype, on_average: bool) -> Values
     """For a problem as it was given. With `on_average`, only the mean gap has to close."""
     is_large = support_size(problem) > _LARGE
     method = _method(problem.F, problem.X.shape[-1])
-    has_interior = method is conic and not is_large and _has_interior(problem.F)
+    has_interior = (method is diagonal or not is_large) and _has_interior(problem.F)
     options = Options(dtype, work_type(dtype, is_large), is_large, on_average, method, has_interior)
     return _solve(options, problem)
 

@@ -11,9 +11,6 @@ from jaxbounds._verified.ellipsoid import Image
 from jaxbounds._verified.inequalities import product_rounding
 from jaxbounds._verified.outward import UNDERFLOW, norm_up
 
-# As in `feasible`: by so many times the products' error may an equality's row change.
-_EQUALITY_ERRORS = 8
-
 
 class Quadric(NamedTuple):
     """(left·β)ᵀ(right·β) ≤ radius². None is the identity."""
@@ -31,15 +28,11 @@ class Quadric(NamedTuple):
 
 
 class Diagonals(NamedTuple):
-    """With β = Tz, form k lies between Σ_j low[k, j]·z_j² and Σ_j high[k, j]·z_j².
-
-    `null` marks the columns of T that a form's matrix takes to 0, up to rounding.
-    """
+    """With β = Tz, form k lies between Σ_j low[k, j]·z_j² and Σ_j high[k, j]·z_j²."""
 
     low: Array
     high: Array
     squares: Array
-    null: Array
 
 
 def diagonals_of(quadrics: Sequence[Quadric], T: Array) -> Diagonals:
@@ -58,9 +51,7 @@ def diagonals_of(quadrics: Sequence[Quadric], T: Array) -> Diagonals:
         # Only the symmetric part of G counts.
         off_diagonal = norm_up((G + G.T) / 2 - jnp.diag(values), None)
         spread = (off_diagonal + unseen) * (1 + summed) + error * jnp.abs(values)
-        lengths = 1.0 if quadric.right is None else norm_up(quadric.right)[:, None]
-        null = (jnp.abs(right) <= _EQUALITY_ERRORS * error * lengths * norm_up(T, 0)).all(0)
-        rows.append((values - spread, values + spread, quadric.radius**2, null))
+        rows.append((values - spread, values + spread, quadric.radius**2))
     return Diagonals(*(jnp.stack(field) for field in zip(*rows, strict=True)))
 
 
@@ -103,17 +94,13 @@ def pencil_image(
     return Image(root, moment, slack)
 
 
-def pencil_lower(diagonals: Diagonals, U: Array, Z: Array, thin: Array) -> tuple[Array, Array]:
-    """At most the largest uᵀz, and a point with that value: a multiple of Z, with the signs of U.
-
-    The forms that are `thin` count as equalities, which leave only their null columns.
-    """
+def pencil_lower(diagonals: Diagonals, U: Array, Z: Array) -> tuple[Array, Array]:
+    """At most the largest uᵀz, and its point: a multiple of each row of Z, with the signs of u."""
     error = product_rounding(U.shape[1])
-    Z = jnp.where((diagonals.null | ~thin[:, None]).all(0), Z, 0)
     # Terms of either sign are raised by their share of the sum's error.
     high = diagonals.high + error * jnp.abs(diagonals.high)
     forms = dot(Z * Z, high.T) + UNDERFLOW * (1 + jnp.abs(high).sum(1))
-    usage = jnp.where(thin, 0, forms / diagonals.squares).max(1)
+    usage = (forms / diagonals.squares).max(1)
     scale = (1 - error) / jnp.sqrt(usage)
     lower = scale * (1 - error) * jnp.abs(U * Z).sum(1) - UNDERFLOW * (1 + scale)
     found = (lower > 0) & (lower < jnp.inf) & jnp.isfinite(forms).all(1)

@@ -170,7 +170,7 @@ def test_any_basis_and_any_multipliers_give_valid_values(is_indefinite):
     @jax.jit
     def values(F, V, T, multipliers, Z):
         diagonals, U = pencil.diagonals_of(quadrics_of(F, 3), T), V @ T
-        lower, _ = pencil.pencil_lower(diagonals, U, Z, jnp.zeros(2, bool))
+        lower, _ = pencil.pencil_lower(diagonals, U, Z)
 
         def root(u, multipliers):
             return pencil.pencil_image(diagonals, multipliers, jnp.outer(u, u), 1, 0.0).root
@@ -190,6 +190,16 @@ def test_any_basis_and_any_multipliers_give_valid_values(is_indefinite):
             assert_bracketed(lower, upper, truth)
             finite += ((upper < np.inf) & (lower > 0)).sum()
     assert finite > 15
+
+
+@pytest.mark.parametrize("kind", ["energy", "ellipsoid"])
+def test_rows_that_only_rounding_keeps_independent_leave_only_0(kind):
+    M = np.array([[1, 1, 0], [0, 1, 1], [1, 2, 1]], float)
+    M = M if kind == "energy" else M.T @ M
+    dependent = jb.support(jb.ball(1.0) & getattr(jb, kind)(M, 0.0), [1.0, 0.0, 0.0])
+    assert dependent.converged and 3**-0.5 - 1e-6 < dependent.lower <= 3**-0.5
+    M[2, 2] = np.nextafter(M[2, 2], 9)
+    assert jb.support(jb.ball(1.0) & getattr(jb, kind)(M, 0.0), [1.0, 0.0, 0.0]).lower == 0
 
 
 @pytest.mark.parametrize("c", [0.0, 0.3])

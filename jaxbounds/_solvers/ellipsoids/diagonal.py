@@ -9,25 +9,33 @@ from jax import Array, lax
 from jaxbounds._classes.ellipsoids import outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.chunks import fold_blocks, map_in_chunks
+from jaxbounds._numerics.chunks import fold_blocks, for_any_element, map_in_chunks
 from jaxbounds._numerics.precision import diagonal, dot, gram
+from jaxbounds._numerics.trees import chosen
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.conic.path import LEAST_WIDTH
+from jaxbounds._solvers.conic.program import factor
 from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil, is_raised, newton_step, radii_of
-from jaxbounds._solvers.ellipsoids.whitening import Basis, diagonalizing
+from jaxbounds._solvers.ellipsoids.whitening import Basis, diagonalizing, resolution
 from jaxbounds._solvers.problem import Bracket, Options, Problem
 from jaxbounds._solvers.stages import with_derivative
 from jaxbounds._solvers.trace.enclosure import largest_entry
 from jaxbounds._verified import pencil as verified
 from jaxbounds._verified import sums
 from jaxbounds._verified.ellipsoid import largest_norm
-from jaxbounds._verified.feasible import holds_origin, nonconvex_share
-from jaxbounds._verified.inequalities import evened
+from jaxbounds._verified.feasible import (
+    Flatness,
+    feasible_points,
+    holds_origin,
+    lower_values,
+    nonconvex_share,
+)
+from jaxbounds._verified.inequalities import evened, inequalities_of
 from jaxbounds._verified.outward import norm_up
 from jaxbounds._verified.pencil import Quadric
 
-# A point that keeps this share was only moved for rounding.
-_UNCUT = 0.99
+# A column of the basis is in a thin form's null space if it has less than this share of the form.
+_NULL = 2e-3
 
 
 class _Shared(NamedTuple):
@@ -117,13 +125,13 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
         image = verified.pencil_image(
             diagonals, multipliers, shared.moment, len(X), norm_up(row_errors)
         )
-        is_zero = (largest_entry(X) == 0) | _is_a_point(quadrics)
+        is_zero = largest_entry(X) == 0
         sure = jnp.where(is_zero, 0, image.root), jnp.where(is_zero, 0, largest_norm(image))
         start, tolerance = jnp.where(jnp.isfinite(best), best, 0), jnp.maximum(problem.tol, EXACT)
 
     # What the raised radii add is all that is left of a class that has no width along v.
     others = jnp.where(thin[:, None], 0, jnp.abs(diagonals.high) / squares).sum(0)
-    is_thin = (~diagonals.null & thin[:, None]).any(0)
+    is_thin = (thin[:, None] & (jnp.abs(diagonals.low + diagonals.high) > _NULL * squares)).any(0)
     widths = jnp.stack([4.0 * is_thin, jnp.square(problem.tol * LEAST_WIDTH) / others], axis=1)
 
     def of_chunk(V: Array) -> Any:
@@ -131,18 +139,31 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
         odds = pencil.search(U, start, tolerance)
         optimum = pencil.optimum(U, odds, has_poles=not F.is_convex)
         upper = verified.pencil_upper(diagonals, U, pencil.weights(odds) / radii**2)
-        lower, z = verified.pencil_lower(diagonals, U, optimum.ray, thin)
+        lower, z = verified.pencil_lower(diagonals, U, optimum.ray)
         return upper, lower, z, jnp.sqrt(jnp.fmin(*dot(U * U, widths).T)), optimum
 
     upper, lower, z, floor, optimum = map_in_chunks(of_chunk, V, len(T))
     upper, lower = verified.widened_by(upper, lower, error, length)
     beta = jnp.where(lower[:, None] > 0, dot(z, T.T), 0)
-    share = jnp.ones(len(beta))
     if not F.is_convex:
         size = jnp.where(lower[:, None] > 0, dot(jnp.abs(z), jnp.abs(T.T)), 0)
         share = jax.vmap(lambda x, sizes: nonconvex_share(F, x, sizes, options.dtype))(beta, size)
         lower = jnp.where(share >= 0, share * lower, jnp.where(holds_origin(F), 0, -jnp.inf))
         beta = jnp.where(share[:, None] >= 0, share[:, None] * beta, 0)
+
+    def on_equalities() -> tuple[Array, Array]:
+        """What is left of the class is one ellipsoid, in the null space of the thin form."""
+        z = jnp.where(is_thin, 0, V * shared.step / others)
+        z = safe.divide(z, safe.norm(z * jnp.sqrt(others), axis=1)[:, None])
+        inequalities, extents = inequalities_of(F, len(T), factor), norm_up(T)
+        flatness = Flatness(extents, 4 * max(resolution(q, len(T)) for q in quadrics))
+        proposed = jnp.pad(dot(z, T.T), ((0, 1), (0, 0)))
+        points = feasible_points(inequalities, proposed, options.dtype, flatness=flatness)
+        given = directions.of(X), directions.error(X)
+        return chosen(thin.any(), lower_values(F, *given, points, options.dtype), (lower, beta))
+
+    if not options.has_interior:
+        lower, beta = lax.cond(for_any_element(thin.any()), on_equalities, lambda: (lower, beta))
 
     def of_upper(moving: tuple[LinearClass, Array], fixed: Any) -> Array:
         directions, T, radii, (_, z, multipliers, _) = jax.tree.map(_finite, fixed)
@@ -154,13 +175,9 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
 
     moving, fixed = (problem.F, problem.X), (directions, T, radii, optimum)
     upper = with_derivative(upper, of_upper, moving, fixed)
-    beta = None if options.on_average else with_derivative(beta, _of_beta, moving, (fixed, share))
+    beta = None if options.on_average else with_derivative(beta, _of_beta, moving, fixed)
     floor = jnp.where(is_zero, jnp.inf, floor + 4 * error * length)
     return Bracket(upper, lower, beta, floor, slack=slack, sure=sure)
-
-
-def _is_a_point(quadrics: list[Quadric]) -> Array:
-    return jnp.array([q.radius == 0 for q in quadrics if q.right is None], bool).any()
 
 
 def _pair(F: LinearClass, p: int) -> list[Quadric]:
@@ -176,7 +193,7 @@ def _finite(part: Array) -> Array:
 # The checkpoint leaves the work to the backward pass, which skips it if β is not used.
 @jax.checkpoint
 def _of_beta(moving: tuple[LinearClass, Array], fixed: Any) -> Array:
-    (F, V), ((_, T, radii, optimum), share) = moving, fixed
+    (F, V), (_, T, radii, optimum) = moving, fixed
     pair = _pair(F, len(T))
 
     def of_row(v: Array, z: Array, multipliers: Array, hessian: Array) -> Array:
@@ -185,4 +202,4 @@ def _of_beta(moving: tuple[LinearClass, Array], fixed: Any) -> Array:
 
         return newton_step(pair, radii, v, dot(T, z), multipliers, inverse)
 
-    return safe.nan_unless(share[:, None] > _UNCUT, jax.vmap(of_row)(V, *optimum[1:]))
+    return jax.vmap(of_row)(V, *optimum[1:])

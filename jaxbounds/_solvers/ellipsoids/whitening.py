@@ -83,14 +83,19 @@ def _diagonal(quadric: Quadric, p: int) -> Array:
     return jnp.abs(diagonal(right)) if left is None else jnp.abs(left * right).sum(0)
 
 
+def resolution(quadric: Quadric, p: int) -> float:
+    """The least radius that is resolved, as a share of the root of the form's terms."""
+    share = _RESOLVED * (p + 50) ** 1.5
+    # Rounding moves a factor, which harms its square far less than it would a given matrix.
+    return share if quadric.left is quadric.right else share**0.5
+
+
 def _least_radius(quadric: Quadric, extents: Array) -> Array:
     left, right = jax.tree.map(jnp.abs, quadric).images(extents)
-    share = _RESOLVED * (len(extents) + 50) ** 1.5
-    # Rounding moves a factor, which harms its square far less than it would a given matrix.
-    share = share**2 if quadric.left is quadric.right else share
+    least = resolution(quadric, len(extents)) * jnp.sqrt(dot(left, right))
     # A form of zeros holds at any radius, and at a tiny one its allowance would count.
     is_void = quadric.right is not None and ~(quadric.right != 0).any()
-    return jnp.where(is_void, 1, jnp.sqrt(share * dot(left, right)) + _TINY**2)
+    return jnp.where(is_void, 1, least + _TINY**2)
 
 
 def _definite_weights(G: Array) -> Array:
