@@ -19,11 +19,9 @@ def padded(array: np.ndarray, *lengths: int) -> np.ndarray:
     return result
 
 
-def padded_rows(
-    X: np.ndarray, y: np.ndarray, at_least: int = 0
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def padded_rows(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """X, y and the mask of the real rows. The last row repeats, since 0 may be no valid label."""
-    rows = np.arange(padded_length(max(len(X), at_least), 256))
+    rows = np.arange(padded_length(len(X), 256))
     source = np.minimum(rows, len(X) - 1)
     return X[source], y[source], rows < len(X)
 

@@ -11,6 +11,7 @@ from jaxbounds._numerics.pivoting import independent_rows
 from jaxbounds._numerics.precision import dot, power_of_two
 from jaxbounds._verified.inequalities import Inequality, product_rounding
 from jaxbounds._verified.outward import UNDERFLOW, norm_up
+from jaxbounds._verified.rank import has_rank_at_most
 
 # A dependent row's coefficients are multiples of one over this.
 _DENOMINATOR = 240
@@ -79,9 +80,11 @@ def distances(equations: Equations, points: Array, units: Array) -> Distances:
     terms = dot(jnp.abs(points) + UNDERFLOW, sizes.T) + jnp.abs(target)
     residuals = jnp.abs(dot(points, S.T) - target) + error * terms + UNDERFLOW
 
-    signs = _signs_of_combinations(jnp.column_stack([A, b]), pivots, dot(A, Z))
+    augmented = jnp.column_stack([A, b])
+    signs = _signs_of_combinations(augmented, pivots, dot(A, Z))
     others_follow = (signs[:, :-1] == 0).all()
     others_follow &= jnp.where(is_upper_limit, signs[:, -1] <= 0, signs[:, -1] == 0).all()
+    others_follow |= has_rank_at_most(augmented, jnp.where(others_follow, 0, is_chosen.sum()))
     factors, is_proved = 2 * (residuals / weights).max(1) + UNDERFLOW, is_inverse & others_follow
     return Distances(jnp.where(is_proved, factors, 0), jnp.where(is_proved, widths, 0), is_proved)
 
