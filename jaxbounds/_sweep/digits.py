@@ -58,10 +58,8 @@ def in_fewest_bits(trace: Callable[[bool], Trace], is_wide: bool, has_float64: b
     except Exception:
         has_globals = _may_have_rounded(trace(False).function)
         return trace(False)._replace(exact=None, rounds_globals=True) if has_globals else trace(x64)
-    sensitive, summary = (
-        _sensitive_types(wide.function.program.jaxpr),
-        wide.function.program.summary,
-    )
+    program = wide.function.program
+    sensitive, summary = _sensitive_types(program.jaxpr), program.summary
     has_globals = any(_loses_digits(array, sensitive) for array in _globals(wide.function))
     # A 64-bit draw is another number, and a callback's thread would not have the flag.
     can_run = has_float64 and not summary.outside and _WIDE_DRAW not in summary.operations

@@ -104,11 +104,8 @@ class Resume:
             (taken if chosen else others).append(case)
         # NumPy stores the types that it does not know, such as bfloat16, as plain bytes.
         pairs = zip(map(np.stack, zip(*rows, strict=True)), wanted, strict=False)
-        return (
-            taken,
-            [a.view(like.dtype) if a.dtype.kind == "V" else a for a, like in pairs],
-            others,
-        )
+        leaves = [a.view(like.dtype) if a.dtype.kind == "V" else a for a, like in pairs]
+        return taken, leaves, others
 
     def keep(self, rows: list[tuple[Case, list[np.ndarray]]], signature: str) -> None:
         """Saves a batch. Several processes do so when they meet."""
