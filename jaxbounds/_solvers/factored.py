@@ -14,6 +14,8 @@ from jaxbounds._verified.ellipsoid import Grams, class_grams
 
 # An equality's term in A_γ is this many times the largest other one.
 _EQUALITY_WEIGHT = 1e10
+# It stands for γ/radius², whose slope at 0 is −∞. That is given as a float this large.
+_STEEP = 1e77
 
 
 class Factored(NamedTuple):
@@ -30,6 +32,7 @@ def ellipsoid_multipliers(matrices: Ellipsoids, radii: Array, gamma: Array) -> A
     multipliers = jnp.where(is_equality, 0, gamma / jnp.where(is_equality, 1, radii) ** 2)
     largest = lax.stop_gradient(multipliers * sizes).max()
     raised = safe.divide(_EQUALITY_WEIGHT * jnp.where(largest > 0, largest, 1), sizes)
+    raised *= 1 - _STEEP * jnp.where(is_equality, radii, 0)
     return jnp.where(is_equality & (gamma > 0), raised, multipliers)
 
 

@@ -4,6 +4,7 @@ Constraints that leave out 0 start loosened, and Newton's method tightens them a
 Where the class has no interior, the tightening stops just short.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,16 +43,18 @@ _HORIZON, _BEYOND_CENTRE = 1e6, 10
 
 
 class _Search(NamedTuple):
-    """T whitens the Hessian at `whitened_at`. `loosening` is the share that is left of it."""
+    """T·root whitens the Hessian at `whitened_at`. `loosening` is the share that is left of it."""
 
     x: Array
     T: Array
+    root: Array
     states: States
     whitened_at: States
     loosening: Any
     may_tighten: Any = True
     seems_empty: Any = False
     steps: Any = 0
+    is_white: Any = True
     is_done: Any = False
 
 
@@ -70,7 +73,8 @@ class Centre:
         ]
         found = self._search(ridge)
         self.x, self.T, self.states = found.x, found.T, found.states
-        self.blocks = [block.whitened(self.T) for block in self._loosened(found.loosening)]
+        self.loosened = self._loosened(found.loosening)
+        self.blocks = [block.whitened(self.T) for block in self.loosened]
         self.system = Newton(self.blocks, found.whitened_at)
         # A length in x, which is 0 or far below the slacks if the class has an interior.
         self.loosening = 0.0 if has_interior else found.loosening * longest
@@ -80,10 +84,11 @@ class Centre:
             return None
         return Flatness(self.program.unit, _BLUR * self.loosening, needs_proof)
 
-    def _loosened(self, share: Array) -> Sequence[Constraints]:
+    def _loosened(self, share: Array, blocks: Sequence[Constraints] = ()) -> Sequence[Constraints]:
+        blocks = blocks or self.program.blocks
         if self.has_interior:
-            return self.program.blocks
-        pairs = zip(self.program.blocks, self._extras, strict=True)
+            return blocks
+        pairs = zip(blocks, self._extras, strict=True)
         return [block.with_constant(block.constant + share * extra) for block, extra in pairs]
 
     def _central(self, x: Array, loosening: Array) -> States:
@@ -99,8 +104,10 @@ class Centre:
         ]
         widths = jnp.vstack(loose_rows).max(0)
 
-        def step(now: _Search) -> _Search:
-            size = jnp.abs(now.x) + jnp.minimum(jnp.linalg.norm(now.T, axis=1), longest)
+        def step(blocks: Sequence[Constraints], now: _Search) -> _Search:
+            """`blocks` are whitened by T."""
+            extents = jnp.sqrt(dot(jnp.square(now.T), jnp.square(now.root).sum(1)))
+            size = jnp.abs(now.x) + jnp.minimum(extents, longest)
             floor = self._share * (jnp.linalg.norm(widths * size) + program.shortest) / longest
             gives_up = now.seems_empty | (now.steps >= _TIGHTENING_STEPS)
             is_tight = self.has_interior or (now.loosening <= 2 * floor) | gives_up
@@ -110,8 +117,7 @@ class Centre:
             if program.is_symmetric:
                 now = now._replace(states=self._central(now.x, target), loosening=target)
 
-            blocks = [block.whitened(now.T) for block in self._loosened(now.loosening)]
-            system, slope = Newton(blocks, now.states), 0.0
+            system, slope = Newton(self._loosened(now.loosening, blocks), now.states), 0.0
             H = system.hessian()
             if ridge is not None:
                 H, slope = H + gram(ridge[:, None] * now.T), -dot(ridge * ridge * now.x, now.T)
@@ -122,16 +128,27 @@ class Centre:
             if not program.is_symmetric:
                 after, is_centred, failed = self._moved(now, target, system, H, root, slope)
             return after._replace(
-                T=jnp.where(failed, now.T, dot(now.T, root)),
+                root=jnp.where(failed, identity, root),
                 whitened_at=now.states,
                 steps=now.steps + 1,
-                is_done=failed | (is_white & is_centred & is_tight),
+                is_white=is_white,
+                is_done=failed | (is_white & is_centred & is_tight) | (now.steps >= _STEPS),
             )
 
+        def while_white(now: _Search) -> _Search:
+            """Whitening costs more than a step, so it serves until the Hessian has drifted."""
+            one_step = functools.partial(step, [b.whitened(now.T) for b in program.blocks])
+            if program.is_symmetric:
+                now = one_step(now)
+            else:
+                now = now._replace(is_white=True)
+                now = lax.while_loop(lambda now: now.is_white & ~now.is_done, one_step, now)
+            return now._replace(T=dot(now.T, now.root), root=identity)
+
         x, loosening = jnp.zeros_like(widths), (widths > 0).any().astype(float)
-        states = self._central(x, loosening)
-        start = _Search(x, longest * jnp.eye(len(x)), states, states, loosening)
-        return lax.while_loop(lambda now: ~now.is_done & (now.steps < _STEPS), step, start)
+        states, identity = self._central(x, loosening), jnp.eye(len(x))
+        start = _Search(x, longest * identity, identity, states, states, loosening)
+        return lax.while_loop(lambda now: ~now.is_done, while_white, start)
 
     def _moved(
         self, now: _Search, target: Array, system: Newton, H: Array, root: Array, slope: Any

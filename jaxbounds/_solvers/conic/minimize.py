@@ -1,6 +1,8 @@
 """The least sum of losses over a convex class."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +20,7 @@ from jaxbounds._solvers.conic.centre import Centre
 from jaxbounds._solvers.conic.derivative import newton_step
 from jaxbounds._solvers.conic.losses import Loss
 from jaxbounds._solvers.conic.newton import Newton, States
-from jaxbounds._solvers.conic.program import Program, factor, program_of
+from jaxbounds._solvers.conic.program import factor, program_of
 from jaxbounds._solvers.problem import SOLVED, Options, lagrangian
 from jaxbounds._solvers.stages import in_type, with_derivative
 from jaxbounds._verified.feasible import feasible_points, holds_origin
@@ -26,6 +28,8 @@ from jaxbounds._verified.inequalities import Inequality, inequalities_of, nan_sl
 
 # The gap to aim at, per `tol`. β's error is about its root, so float64 goes on, to a limit.
 _AIM, _FLOAT64_AIM, _FLOAT64_GAP = 1 / 20, 1e-5, 1e-11
+# β's derivative sees weak kinks only at a smaller gap. For float32 it takes a few more steps to it.
+_DERIVATIVE_AIM, _DERIVATIVE_STEPS = 1 / 400, 3
 # The search starts among images of about this size.
 _TYPICAL_IMAGE = 4.0
 # A step too short to count.
@@ -43,30 +47,6 @@ class Minimum(NamedTuple):
     empty: Array
 
 
-class Shared(NamedTuple):
-    """The loss takes β. The iterations move x from the centre by Tξ."""
-
-    loss: Loss
-    inequalities: list[Inequality]
-    centre: Centre
-    T: Array
-    fading: Array
-    origin: Array
-    tol: Array
-
-
-class _Work(NamedTuple):
-    """The ridge is μ·(½ξᵀ·fading·ξ − pullᵀξ). The first block is the loss."""
-
-    blocks: tuple[Any, ...]
-    states: States
-    fading: Array
-    pull: Array
-    at_origin: Array
-    aim: Array
-    max_steps: Array
-
-
 class _Path(NamedTuple):
     """`least` estimates the least value from below."""
 
@@ -77,48 +57,92 @@ class _Path(NamedTuple):
     is_open: Any = True
 
 
-def _in_x(loss: Loss, program: Program) -> Loss:
-    heights = len(program.free) - len(program.unit)
-    matrix = jnp.pad(loss.matrix * program.unit, ((0, 0), (0, heights)))
-    return dataclasses.replace(loss, matrix=matrix)
+class _Start(NamedTuple):
+    """The loss takes β = basis·x, and the class's blocks take x. T whitens those at the centre."""
+
+    loss: Loss
+    blocks: Sequence[Block]
+    states: States
+    basis: Array
+    centre: Array
+    T: Array
+    ridge: Array
+    aim: Array
+    max_steps: Array
+
+
+class _Work(NamedTuple):
+    """In ξ for centre + Tξ. The loss is block 0, and μ·(½ξᵀ·fading·ξ − pullᵀξ) the ridge."""
+
+    blocks: tuple[Any, ...]
+    first: _Path
+    T: Array
+    fading: Array
+    pull: Array
+    at_origin: Array
+    aim: Array
+    max_steps: Array | int
+
+
+class Shared(NamedTuple):
+    loss: Loss
+    inequalities: list[Inequality]
+    centre: Centre
+    start: _Start
+    origin: Array
+    tol: Array
 
 
 def prepare(
     options: Options, loss: Loss, F: LinearClass, tol: Array, max_steps: Array
-) -> tuple[Shared, _Work]:
+) -> tuple[Shared, _Start | _Work]:
     """For a loss whose targets are of order 1."""
-    n, p = loss.matrix.shape
+    fixed, (n, p) = lax.stop_gradient(loss), loss.matrix.shape
     inequalities = inequalities_of(F, p, factor, even=False)
     program = program_of(lax.stop_gradient(inequalities), p)
-    fixed = _in_x(lax.stop_gradient(loss), program)
+    basis = program.coefficients(jnp.eye(len(program.free))).T
     # A ridge that fades with the barrier keeps the path at the scale of the data.
-    ridge = jnp.linalg.norm(fixed.matrix, axis=0) / (_TYPICAL_IMAGE * n**0.5)
+    ridge = dot(jnp.linalg.norm(fixed.matrix, axis=0), basis) / (_TYPICAL_IMAGE * n**0.5)
     ridge = jnp.where(ridge > 0, ridge, 1 / program.longest)
     aim = _AIM * tol
     if options.dtype == np.float64:
         aim = jnp.clip(_FLOAT64_AIM * tol, _FLOAT64_GAP, aim)
     program = program._replace(shortest=jnp.minimum(program.shortest, 1 / ridge.max()))
     centre = Centre(program, ridge, aim / _AIM, has_interior=False)
-
-    at_origin = fixed.value(jnp.zeros_like(ridge))
-    mu = (fixed.value(centre.x) + eps(ridge) * (1 + at_origin)) / (fixed.degree + centre.degree)
-    shifted = dataclasses.replace(fixed, constant=fixed.constant - fixed.image(centre.x))
-    shifted, first = shifted.whitened(centre.T), shifted.central(mu)
-    root = newton.inverse_root(Newton([shifted], (first,)).hessian() + mu * jnp.eye(len(ridge)))
-    blocks = tuple(block.whitened(root) for block in (shifted, *centre.blocks))
-    states = first, *(state._replace(z=mu * state.z) for state in centre.states)
     # From here on the loss holds the path, and the ridge serves only where the loss is flat.
     ridge *= float(np.finfo(options.work_type).eps) ** 0.25
-    T = dot(centre.T, root)
-    fading, pull = gram(ridge[:, None] * T), -dot(ridge * ridge * centre.x, T)
-    work = _Work(blocks, states, fading, pull, at_origin, aim, max_steps)
-    shared = Shared(loss, inequalities, centre, T, fading, holds_origin(F), tol)
-    return shared, in_type(work, options.work_type)
+    blocks, states = centre.loosened, centre.states
+    start = _Start(fixed, blocks, states, basis, centre.x, centre.T, ridge, aim, max_steps)
+    shared = Shared(loss, inequalities, centre, start, holds_origin(F), tol)
+    is_wide = options.work_type == np.float64
+    return shared, start if is_wide else in_type(_whitened(start), options.work_type)
 
 
-def iterate(options: Options, work: _Work) -> _Path:
+def _whitened(start: _Start) -> _Work:
+    """In coordinates that whiten the whole Hessian at the centre."""
+    loss, beta, x = start.loss, dot(start.basis, start.centre), start.centre
+    degree = loss.degree + sum(block.degree for block in start.blocks)
+    at_origin = loss.value(jnp.zeros_like(beta))
+    mu = (loss.value(beta) + eps(x) * (1 + at_origin)) / degree
+    loss = dataclasses.replace(loss, constant=loss.constant - loss.image(beta))
+    loss, own = loss.whitened(dot(start.basis, start.T)), loss.central(mu)
+    root = newton.inverse_root(Newton([loss], (own,)).hessian() + mu * jnp.eye(len(x)))
+    T = dot(start.T, root)
+    blocks = loss.whitened(root), *(block.whitened(T) for block in start.blocks)
+    states = own, *(state._replace(z=mu * state.z) for state in start.states)
+    fading, pull = gram(start.ridge[:, None] * T), -dot(start.ridge**2 * x, T)
+    first = _Path(jnp.zeros_like(x), states, jnp.zeros(()))
+    return _Work(blocks, first, T, fading, pull, at_origin, start.aim, start.max_steps)
+
+
+def iterate(options: Options, given: _Start | _Work) -> tuple[_Work, _Path]:
+    def follow(given: _Start | _Work) -> tuple[_Work, _Path]:
+        work = _whitened(given) if isinstance(given, _Start) else given
+        return work, _follow(work)
+
     # A chunk of fits stays in the cache, and waits only for its own slowest member.
-    return chunked_under_vmap(_follow, work.blocks[0].matrix.size // 4)(work)
+    loss = given.loss if isinstance(given, _Start) else given.blocks[0]
+    return chunked_under_vmap(follow, loss.matrix.size // 4)(given)
 
 
 def _follow(work: _Work) -> _Path:
@@ -142,16 +166,20 @@ def _follow(work: _Work) -> _Path:
         kept = chosen(went, (xi, states, least), path[:3])
         return _Path(*kept, steps=path.steps + 1, is_open=went & (value - least > wanted))
 
-    start = _Path(zero, work.states, jnp.zeros_like(work.aim))
-    return lax.while_loop(lambda path: path.is_open & (path.steps < work.max_steps), step, start)
+    def goes_on(path: _Path) -> Array:
+        return path.is_open & (path.steps < work.max_steps)
+
+    return lax.while_loop(goes_on, step, work.first)
 
 
-def finish(options: Options, shared: Shared, path: _Path) -> Minimum:
+def finish(options: Options, shared: Shared, solution: tuple[_Work, _Path]) -> Minimum:
     """`value` and `beta` have derivatives."""
-    centre, program, path = shared.centre, shared.centre.program, in_type(path, float)
+    centre, program, (work, path) = shared.centre, shared.centre.program, in_type(solution, float)
+    if options.work_type != np.float64:
+        work = _whitened(shared.start)
     moving = shared.loss, shared.inequalities
     loss, inequalities = lax.stop_gradient(moving)
-    x = centre.x + dot(shared.T, path.xi)
+    x = centre.x + dot(work.T, path.xi)
     ends = program.coefficients(centre.settled(jnp.stack([x, centre.x])))
     points = feasible_points(inequalities, ends, options.dtype, flatness=centre.flatness(False))
     candidates = jnp.vstack([points.beta, jnp.zeros_like(program.unit)])
@@ -165,10 +193,12 @@ def finish(options: Options, shared: Shared, path: _Path) -> Minimum:
     converged, is_solved = (gap <= tol * value for tol in (shared.tol, shared.tol.clip(SOLVED)))
 
     value = with_derivative(value, _of_value, moving, (x, path.states))
-    ridge = shared.fading * newton.gap(path.states) / (loss.degree + centre.degree)
-    constants = [loss.constant, *(block.constant for block in centre.blocks)]
-    beta = with_derivative(beta, _of_beta, moving, (x, path.states, constants, shared.T, ridge))
-    beta = nan_slope_unless(is_solved, beta)
+    steps = 0 if options.dtype == np.float64 else _DERIVATIVE_STEPS
+    further = work._replace(first=_Path(*path[:3]), aim=work.aim * _DERIVATIVE_AIM, max_steps=steps)
+    of_beta = jax.checkpoint(functools.partial(_of_beta, steps > 0))
+    beta = nan_slope_unless(
+        is_solved, with_derivative(beta, of_beta, moving, (further, shared.start))
+    )
     return Minimum(beta, value, converged, centre.proves_empty(inequalities))
 
 
@@ -181,10 +211,13 @@ def _of_value(moving: tuple[Loss, list[Inequality]], fixed: tuple[Array, States]
     return loss.minorant(beta, own.z) - price
 
 
-# The checkpoint leaves the work to the backward pass, which skips it if β is not used.
-@jax.checkpoint
-def _of_beta(moving: tuple[Loss, list[Inequality]], fixed: tuple[Any, ...]) -> Array:
-    (loss, inequalities), (x, *rest) = moving, fixed
-    program = program_of(inequalities, loss.matrix.shape[1])
-    blocks: list[Block] = [_in_x(loss, program), *program.blocks]
-    return program.coefficients(newton_step(blocks, 0 * x, x, *rest))
+def _of_beta(goes_on: bool, moving: tuple[Loss, list[Inequality]], fixed: Any) -> Array:
+    """Under a checkpoint its work is left to the backward pass, and skipped if β is not used."""
+    (loss, inequalities), (work, start) = moving, fixed
+    path = _follow(work) if goes_on else work.first
+    program, x = program_of(inequalities, loss.matrix.shape[1]), start.centre + dot(work.T, path.xi)
+    blocks = [dataclasses.replace(loss, matrix=dot(loss.matrix, start.basis)), *program.blocks]
+    ridge = work.fading * newton.gap(path.states) / sum(block.degree for block in blocks)
+    constants = [block.constant for block in (start.loss, *start.blocks)]
+    step = newton_step(blocks, 0 * x, x, path.states, constants, work.T, ridge)
+    return dot(start.basis, step)

@@ -15,8 +15,8 @@ from jaxbounds._solvers.conic.block import Block, State
 States = tuple[State, ...]
 Solve = Callable[[Array], Array]
 
-# The share of the way to the boundary that a step goes. More stalls float32 and curved slacks.
-_STEP_FRACTION = 0.95
+# The share of the way to the boundary that a step goes. 0.99 stalls float32 and curved slacks.
+_CAREFUL_FRACTION, _FRACTION = 0.95, 0.99
 # In eps, how far a diagonal is raised. More would stall the steps of float32.
 _FLOAT32_SHIFT, _SHIFT = 1, 8
 
@@ -82,6 +82,7 @@ class Newton:
         missing = [b.missing(state) for b, state in zip(self.blocks, self.states, strict=True)]
         before, degree = gap(self.states), sum(block.degree for block in self.blocks)
         is_affine = all(block.is_affine for block in self.blocks)
+        fraction = _FRACTION if is_affine and v.dtype == jnp.float64 else _CAREFUL_FRACTION
 
         def attempt(_: Array, last: Step) -> Step:
             centring = jnp.clip(last.gap / before, 0, 1) ** 3
@@ -94,7 +95,7 @@ class Newton:
             )
             if not is_affine:
                 rates = (jnp.maximum(*rates),) * 2
-            primal, dual = (_STEP_FRACTION / jnp.maximum(rate, _STEP_FRACTION) for rate in rates)
+            primal, dual = (fraction / jnp.maximum(rate, fraction) for rate in rates)
             return Step(dx, changes, primal, dual, gap(self.advanced(changes, primal, dual)))
 
         zero = jnp.zeros_like(before)
