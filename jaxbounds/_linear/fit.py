@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid, unnamed
 from jaxbounds._classes.padding import padded_sample
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.checks import Numbers, is_traced
 from jaxbounds._numerics.compress import compressed
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.wide import widened
@@ -22,7 +22,7 @@ from jaxbounds._solvers.conic import minimize
 from jaxbounds._solvers.conic.losses import Loss, Maxima, Squares
 from jaxbounds._solvers.problem import Options
 from jaxbounds._solvers.stages import in_stages, work_type
-from jaxbounds._solvers.support import TOLERANCE, refuse_empty, solver_options
+from jaxbounds._solvers.support import TOLERANCE, solver_options, support
 
 LossName = Literal["squared", "hinge", "logistic", "absolute"]
 _FAR_MARGIN = 40.0
@@ -64,6 +64,7 @@ def fit(
     They come from the solution, and are those of a problem smoothed at about √tol. So at a kink,
     where a constraint is only just active, the derivative lies between the two sides'. Where many
     β are best, it is finite, but may be large and arbitrary along them. Second derivatives raise.
+    That of `beta` is NaN while the gap is open, and in the constant of a norm at 0.
 
     Args:
         X: Rows, (n, p).
@@ -95,7 +96,10 @@ def fit(
     X, F, mask, y = padded_sample(X, unnamed(F), mask, y)
     problem = _Problem(X, F, mask, y, *solver_options(tol, max_steps))
     result, empty = _fit(Options(dtype, work_type(dtype, is_large=False), method=loss), problem)
-    refuse_empty(empty)
+    if not is_traced(empty) and empty:
+        # A fit looks for points only near the scale of its data. This looks further, or raises.
+        support(F, np.ones(X.shape[1], dtype))
+        return Fit(jnp.zeros_like(result.beta), jnp.asarray(np.inf, dtype), result.converged)
     return result
 
 

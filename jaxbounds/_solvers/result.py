@@ -13,9 +13,10 @@ class Support:
 
     Attributes:
         upper: At least h(v), wherever the solver stopped. It has a first derivative.
-        lower: vᵀβ at `beta`, or −∞ if no point of the class was found. It has no derivative.
+        lower: At most h(v). It is vᵀβ at `beta` if a point of the class is proved to be there,
+            and otherwise 0 or −∞. It has no derivative.
         beta: A point of the class, up to rounding. It has the first derivative of the maximizer,
-            which is finite but arbitrary where that is not unique.
+            which is arbitrary where that is not unique, and NaN while the gap is open.
         converged: Whether the two met within the tolerance. If not, both still hold: allow
             more steps.
     """

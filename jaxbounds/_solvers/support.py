@@ -21,9 +21,8 @@ from jaxbounds._solvers.conic import support as conic
 from jaxbounds._solvers.ellipsoids import diagonal, span
 from jaxbounds._solvers.problem import SOLVED, Directions, Options, Problem
 from jaxbounds._solvers.result import Support
-from jaxbounds._solvers.stages import in_stages, work_type
+from jaxbounds._solvers.stages import in_stages, with_derivative, work_type
 from jaxbounds._verified.feasible import holds_origin
-from jaxbounds._verified.inequalities import nan_slope_unless
 from jaxbounds._verified.outward import round_down, round_up
 
 TOLERANCE = 1e-3
@@ -213,7 +212,10 @@ def _finish(options: Options, prepared: tuple[Any, ...], proposal: Any) -> Value
         change = jnp.where(upper < jnp.inf, upper - lax.stop_gradient(upper), 0)
         upper = jnp.where((V == 0).all(1), change, upper)
         is_solved = is_closed((V * beta).sum(1), tol.clip(SOLVED))
-        beta = (factor * nan_slope_unless(is_solved[:, None], beta)).astype(dtype)
+        cutting = [term for term in problem.F.terms if not term.is_convex]
+        beta = (factor * with_derivative(beta, _if_solved, (beta, cutting), is_solved)).astype(
+            dtype
+        )
     converged = is_closed(lower, tol) | (factor == 0)
     upper, lower, slack, sure = jax.tree.map(
         lambda part: part * factor / divisor, (upper, lower, slack * jnp.ones(()), sure)
@@ -228,6 +230,13 @@ def _finish(options: Options, prepared: tuple[Any, ...], proposal: Any) -> Value
     slack, sure = lax.stop_gradient((slack, sure))
     sure = None if sure is None else tuple(round_up(jnp.stack(sure), dtype))
     return Values(*fields, empty=empty, slack=round_up(slack, dtype), sure=sure)
+
+
+def _if_solved(moving: tuple[Array, Any], is_solved: Array) -> Array:
+    """A point that was cut back, or stopped early, does not move as the maximizer does."""
+    beta, terms = moving
+    unseen = sum(0 * leaf.sum() for leaf in jax.tree.leaves(terms))
+    return safe.nan_unless(is_solved[:, None], beta + unseen)
 
 
 _solve = in_stages(

@@ -62,6 +62,7 @@ class Distances(NamedTuple):
     factors: Array
     widths: Array
     is_proved: Array
+    are_independent: Array
 
 
 def distances(equations: Equations, points: Array, units: Array) -> Distances:
@@ -86,7 +87,8 @@ def distances(equations: Equations, points: Array, units: Array) -> Distances:
     others_follow &= jnp.where(is_upper_limit, signs[:, -1] <= 0, signs[:, -1] == 0).all()
     others_follow |= has_rank_at_most(augmented, jnp.where(others_follow, 0, is_chosen.sum()))
     factors, is_proved = 2 * (residuals / weights).max(1) + UNDERFLOW, is_inverse & others_follow
-    return Distances(jnp.where(is_proved, factors, 0), jnp.where(is_proved, widths, 0), is_proved)
+    factors, widths = (jnp.where(is_proved, part, 0) for part in (factors, widths))
+    return Distances(factors, widths, is_proved, is_chosen.sum() == (A != 0).any(1).sum())
 
 
 def _signs_of_combinations(rows: Array, pivots: Array, coefficients: Array) -> Array:

@@ -20,6 +20,8 @@ from jaxbounds._verified.outward import UNDERFLOW
 _MARGIN = 1e-4
 # A point meets an equality up to rounding if it misses by so many times the products' error.
 _EQUALITY_ERRORS = 8
+# Above what the allowances for underflow give a row of zeros.
+_NOTHING = UNDERFLOW**0.3
 
 
 class Flatness(NamedTuple):
@@ -33,13 +35,15 @@ class Flatness(NamedTuple):
 class Points(NamedTuple):
     """Where `found`, `beta` meets the inequalities, and the equalities up to rounding.
 
-    If that `is_proved`, a point of the class is within a few roundings of `size` from it.
+    If that `is_proved`, a point of the class is within a few roundings of `size` from it. The
+    equalities are `regular` if their multipliers give the slopes in their constants.
     """
 
     beta: Array
     size: Array
     found: Array
-    is_proved: Array | bool
+    is_proved: Any = True
+    regular: Any = True
 
 
 def holds_origin(F: LinearClass) -> Array:
@@ -59,36 +63,51 @@ def feasible_points(
     """
     error, sizes = product_rounding(B.shape[1]), jnp.abs(B)
     excess, size = map(jnp.hstack, zip(*(_excess(part, B) for part in inequalities), strict=True))
-    excess = of_others = excess + error * size
-    is_proved = flatness is None
-    if flatness is not None:
-        reach = _reach(inequalities, flatness.units)
-        is_equality = ~(excess[-1] < -flatness.blur * reach)
-        if flatness.needs_proof:
-            factors, widths, is_proved = _distances(inequalities, is_equality, B, flatness.units)
-            of_others += jnp.outer(factors, _reach(inequalities, widths))
-            sizes += jnp.outer(factors, widths) / error
-        of_others = jnp.where(is_equality, -jnp.inf, of_others)
+    excess += error * size
+    cast = float(np.finfo(dtype).eps) / 2 * size
+    if flatness is None:
+        share, found = _way_to_anchor(excess, cast, margin, error)
+        return Points(_between(B, share), _between(sizes, share), found)
+
+    units, blur, needs_proof = flatness
+    reach = _reach(inequalities, units)
+    is_equality = ~(excess[-1] < -blur * reach)
+    near = _distances(inequalities, is_equality, B, units)
+    of_others = jnp.where(is_equality, -jnp.inf, excess)
+    if needs_proof:
+        of_others += jnp.outer(near.factors, _reach(inequalities, near.widths))
+        sizes += jnp.outer(near.factors, near.widths) / error
+    share, found = _way_to_anchor(of_others, cast, margin, error)
+    beta, counts = _between(B, share), [len(part.bound) for part in inequalities]
+
+    # The factor of a given matrix has half of its digits.
+    errors = np.repeat([error ** (1 if x.given is None else 0.5) for x in inequalities], counts)
+    hidden = _EQUALITY_ERRORS * errors * reach * (jnp.abs(beta) / units).max(1, keepdims=True)
+    found &= (~is_equality | (_between(excess, share) <= hidden + _NOTHING)).all(1)
+    # One ℓ2 norm has the least multipliers also where its rows are dependent.
+    is_round = np.repeat([x.q == 2 and x.slopes is None for x in inequalities], counts)
+    is_alone = jnp.where(is_equality & (reach > _NOTHING), 2 - is_round, 0).sum() <= 1
+    is_proved, regular = needs_proof & near.is_proved, near.are_independent | is_alone
+    return Points(beta, _between(sizes, share), found, is_proved, regular)
+
+
+def _way_to_anchor(excess: Array, cast: Array, margin: Any, error: float) -> tuple[Array, Array]:
+    """The share of it that each point goes, and whether it is then inside."""
 
     def least_share(excess: Array) -> Array:
-        """A convex constraint lies below its chord."""
+        # A convex constraint lies below its chord.
         shares = jnp.where(excess > 0, excess / jnp.abs(excess - excess[-1]), 0)
         return jnp.minimum(shares.max(1, keepdims=True) * (1 + error), 1)
 
-    def between(rows: Array) -> Array:
-        return (1 - share) * rows + share * rows[-1]
-
-    share = least_share(of_others)
+    share = least_share(excess)
     if margin is not None:
-        further = least_share(of_others + float(np.finfo(dtype).eps) / 2 * size)
+        further = least_share(excess + cast)
         share = jnp.where((share < further) & (further < share + margin), further, share)
-    beta, found = between(B), (of_others[-1] < 0).all() & (of_others.max(1) < jnp.inf)
-    if flatness is not None:
-        length = (jnp.abs(beta) / flatness.units).max(1, keepdims=True)
-        hidden = _EQUALITY_ERRORS * length * reach * _resolution(inequalities, error)
-        # The floor is for rows of zeros, whose excess is what was added for underflow.
-        found &= (~is_equality | (between(excess) <= hidden + UNDERFLOW**0.3)).all(1)
-    return Points(beta, between(sizes), found, is_proved)
+    return share, (excess[-1] < 0).all() & (excess.max(1) < jnp.inf)
+
+
+def _between(rows: Array, share: Array) -> Array:
+    return (1 - share) * rows + share * rows[-1]
 
 
 def _excess(inequality: Inequality, B: Array) -> tuple[Array, Array]:
@@ -105,12 +124,6 @@ def _reach(inequalities: Sequence[Inequality], widths: Array) -> Array:
     return jnp.hstack([part.reach(widths[None])[0] for part in inequalities])
 
 
-def _resolution(inequalities: Sequence[Inequality], error: float) -> np.ndarray:
-    """For each constraint. The factor of a given matrix has half of its digits."""
-    errors = [error if part.given is None else math.sqrt(error) for part in inequalities]
-    return np.repeat(errors, [len(part.bound) for part in inequalities])
-
-
 def _distances(
     inequalities: Sequence[Inequality], is_equality: Array, B: Array, units: Array
 ) -> Distances:
@@ -119,7 +132,7 @@ def _distances(
         pairs = zip(inequalities, flags, strict=True)
         return distances(stacked([equations_of(*pair, B[-1]) for pair in pairs]), B, units)
 
-    none = Distances(jnp.zeros(len(B)), jnp.zeros_like(units), jnp.asarray(True))
+    none = Distances(jnp.zeros(len(B)), jnp.zeros_like(units), np.True_, np.True_)
     return lax.cond(for_any_element(is_equality.any()), proved, lambda: none)
 
 
@@ -148,7 +161,7 @@ def lower_values(
 
     The points are one for each row v of V and then the anchor, which stands in like 0.
     """
-    beta, size, found, is_proved = points
+    beta, size, found, is_proved, _ = points
     if not F.is_convex:
         share = jax.vmap(lambda x, sizes: nonconvex_share(F, x, sizes, dtype))(beta, size)
         beta, size, found = share[:, None] * beta, share[:, None] * size, found & (share >= 0)

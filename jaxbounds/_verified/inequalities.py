@@ -12,7 +12,6 @@ from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import safe
-from jaxbounds._numerics.envelope import optimal_value
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import dot, gram, power_of_two
 from jaxbounds._numerics.trees import STATIC
@@ -121,11 +120,19 @@ def evened(M: Array, bound: Array) -> tuple[Array, Array]:
     return M / jnp.where(is_kept, 1, power_of_two(sizes)), nan_slope_unless(is_kept, bound)
 
 
+@jax.custom_jvp
 def nan_slope_unless(valid: Array, value: Array) -> Array:
-    """The same value, whose derivative is NaN where not `valid`."""
-    return optimal_value(lambda x: (x[1], None), lambda x, _: safe.nan_unless(*x), (valid, value))[
-        0
-    ]
+    """The same value. Where not `valid`, a derivative that passes through it is NaN."""
+    return value
+
+
+@nan_slope_unless.defjvp
+def _spoiled_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def spoil(_: Any, change: Array) -> Array:
+        return jnp.where(primals[0] | (change == 0), change, jnp.nan)
+
+    # Only a solve is transposed as a whole, so that a change of 0 can stay 0.
+    return primals[1], lax.custom_linear_solve(lambda x: x, tangents[1], spoil, symmetric=True)
 
 
 def product_rounding(terms: int) -> float:

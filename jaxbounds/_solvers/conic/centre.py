@@ -31,6 +31,8 @@ _WELL_CONDITIONED = 1e3
 # The loosening that is left, relative to the class: for each unit of `tol`, and at least for each
 # row, since the check's error grows with the rows and with the reciprocal of the loosening.
 _LOOSENING_PER_TOL, _LOOSENING_PER_ROW = 1e-6, 1e-12
+# A centre that runs off along an unbounded direction excuses no more than this.
+_MOST_LOOSENING = 1e-4
 # A slack below so many times that loosening belongs to an equality.
 _THIN = 1e4
 # Once a point has settled on an equality, its slack is below this share of the loosening.
@@ -109,6 +111,7 @@ class Centre:
             extents = jnp.sqrt(dot(jnp.square(now.T), jnp.square(now.root).sum(1)))
             size = jnp.abs(now.x) + jnp.minimum(extents, longest)
             floor = self._share * (jnp.linalg.norm(widths * size) + program.shortest) / longest
+            floor = jnp.minimum(floor, _MOST_LOOSENING)
             gives_up = now.seems_empty | (now.steps >= _TIGHTENING_STEPS)
             is_tight = self.has_interior or (now.loosening <= 2 * floor) | gives_up
             least = floor if program.is_symmetric else 0
@@ -156,7 +159,8 @@ class Centre:
         """A Newton step toward the centre at the target's loosening: if it was small, or failed."""
         pairs = list(zip(self._loosened(target), now.states, strict=True))
         missing = [block.slack(now.x, state.t) - state.s for block, state in pairs]
-        price = -gap([at._replace(s=by) for at, by in zip(now.states, missing, strict=True)])
+        given = zip(self.program.blocks, now.states, strict=True)
+        price = gap([at._replace(s=at.s - block.slack(now.x, at.t)) for block, at in given])
         central = [block.central(state.s) for block, state in pairs]
         dx, changes = system.direction(lambda r: dot(root, dot(r, root)), slope, missing, central)
         rate = system.rate(*([jnp.concatenate(at[:2]) for at in x] for x in (now.states, changes)))
@@ -166,7 +170,7 @@ class Centre:
             states=system.advanced(changes, length, length),
             loosening=target + (1 - length) * (now.loosening - target),
             may_tighten=length > _SHORT_STEP,
-            seems_empty=now.seems_empty | (price > _EMPTY * self.degree),
+            seems_empty=price > _EMPTY * self.degree,
         )
         size = jnp.maximum(rate, dot(dx, dot(H, dx)))
         failed = ~jnp.isfinite(size)

@@ -2,12 +2,27 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jax import Array, lax
 
 from jaxbounds._numerics.precision import dot
 from jaxbounds._solvers.conic.block import Block
 from jaxbounds._solvers.conic.newton import Newton, States, inverse_root, residual
+from jaxbounds._verified.inequalities import Inequality, nan_slope_unless
+
+
+def with_slopes_at_zero(inequalities: Sequence[Inequality], valid: Any) -> list[Inequality]:
+    """The same inequalities. Unless `valid`, the slope in a norm's bound of 0 is NaN.
+
+    The iterations do not resolve how the point lies within the loosening of such a norm.
+    """
+    return [
+        dataclasses.replace(part, bound=nan_slope_unless(valid | (part.bound != 0), part.bound))
+        if part.slopes is None
+        else part
+        for part in inequalities
+    ]
 
 
 def newton_step(

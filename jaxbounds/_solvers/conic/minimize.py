@@ -11,20 +11,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._numerics import safe
 from jaxbounds._numerics.chunks import chunked_under_vmap
 from jaxbounds._numerics.precision import dot, eps, gram
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic import newton
 from jaxbounds._solvers.conic.block import Block
 from jaxbounds._solvers.conic.centre import Centre
-from jaxbounds._solvers.conic.derivative import newton_step
+from jaxbounds._solvers.conic.derivative import newton_step, with_slopes_at_zero
 from jaxbounds._solvers.conic.losses import Loss
 from jaxbounds._solvers.conic.newton import Newton, States
 from jaxbounds._solvers.conic.program import factor, program_of
 from jaxbounds._solvers.problem import SOLVED, Options, lagrangian
 from jaxbounds._solvers.stages import in_type, with_derivative
 from jaxbounds._verified.feasible import feasible_points, holds_origin
-from jaxbounds._verified.inequalities import Inequality, inequalities_of, nan_slope_unless
+from jaxbounds._verified.inequalities import Inequality, inequalities_of
 
 # The gap to aim at, per `tol`. β's error is about its root, so float64 goes on, to a limit.
 _AIM, _FLOAT64_AIM, _FLOAT64_GAP = 1 / 20, 1e-5, 1e-11
@@ -192,18 +193,17 @@ def finish(options: Options, shared: Shared, solution: tuple[_Work, _Path]) -> M
     gap = jnp.where(found[best], value - path.least - resolution, jnp.nan)
     converged, is_solved = (gap <= tol * value for tol in (shared.tol, shared.tol.clip(SOLVED)))
 
-    value = with_derivative(value, _of_value, moving, (x, path.states))
+    value = with_derivative(value, _of_value, moving, (x, path.states, points.regular))
     steps = 0 if options.dtype == np.float64 else _DERIVATIVE_STEPS
     further = work._replace(first=_Path(*path[:3]), aim=work.aim * _DERIVATIVE_AIM, max_steps=steps)
     of_beta = jax.checkpoint(functools.partial(_of_beta, steps > 0))
-    beta = nan_slope_unless(
-        is_solved, with_derivative(beta, of_beta, moving, (further, shared.start))
-    )
+    beta = with_derivative(beta, of_beta, moving, (further, shared.start, is_solved))
     return Minimum(beta, value, converged, centre.proves_empty(inequalities))
 
 
-def _of_value(moving: tuple[Loss, list[Inequality]], fixed: tuple[Array, States]) -> Array:
-    (loss, inequalities), (x, (own, *states)) = moving, fixed
+def _of_value(moving: tuple[Loss, list[Inequality]], fixed: Any) -> Array:
+    (loss, inequalities), (x, (own, *states), regular) = moving, fixed
+    inequalities = with_slopes_at_zero(inequalities, regular)
     program = program_of(lax.stop_gradient(inequalities), loss.matrix.shape[1])
     ys = [b.multipliers(at.z)[None] for b, at in zip(program.blocks, states, strict=True)]
     beta = program.coefficients(x)
@@ -213,11 +213,12 @@ def _of_value(moving: tuple[Loss, list[Inequality]], fixed: tuple[Array, States]
 
 def _of_beta(goes_on: bool, moving: tuple[Loss, list[Inequality]], fixed: Any) -> Array:
     """Under a checkpoint its work is left to the backward pass, and skipped if β is not used."""
-    (loss, inequalities), (work, start) = moving, fixed
+    (loss, inequalities), (work, start, is_solved) = moving, fixed
     path = _follow(work) if goes_on else work.first
-    program, x = program_of(inequalities, loss.matrix.shape[1]), start.centre + dot(work.T, path.xi)
+    program = program_of(with_slopes_at_zero(inequalities, False), loss.matrix.shape[1])
+    x = start.centre + dot(work.T, path.xi)
     blocks = [dataclasses.replace(loss, matrix=dot(loss.matrix, start.basis)), *program.blocks]
     ridge = work.fading * newton.gap(path.states) / sum(block.degree for block in blocks)
     constants = [block.constant for block in (start.loss, *start.blocks)]
     step = newton_step(blocks, 0 * x, x, path.states, constants, work.T, ridge)
-    return dot(start.basis, step)
+    return safe.nan_unless(is_solved, dot(start.basis, step))

@@ -14,7 +14,7 @@ from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic.block import Constraints
 from jaxbounds._solvers.conic.centre import Centre
-from jaxbounds._solvers.conic.derivative import newton_step
+from jaxbounds._solvers.conic.derivative import newton_step, with_slopes_at_zero
 from jaxbounds._solvers.conic.newton import States
 from jaxbounds._solvers.conic.path import LEAST_WIDTH, CentralPath, Objectives
 from jaxbounds._solvers.conic.program import factor, program_of
@@ -134,19 +134,14 @@ def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
         most = centre.degree * centre.loosening * jnp.linalg.norm(V * program.unit, axis=1)
         floor = problem.tol * LEAST_WIDTH * scale + jnp.fmin(2 * lost, most)
         lower, beta = lower_values(F, V, V_error, points, options.dtype)
-        return upper, lower, beta, floor, settled[:-1], [y[: len(V)] for y in ys]
+        solution = [y[: len(V)] for y in ys], settled[:-1], jnp.full(len(V), points.regular)
+        return upper, lower, beta, floor, solution
 
     rows = entries(inequalities, centre.program.blocks) // p
     checked = map_in_chunks(check, (V, scale, proposal), rows // 8, least=4 * p)
-    upper, lower, beta, floor, optimum, ys = checked
-
-    def of_upper(moving: Any, fixed: Any) -> Array:
-        # Only the scales of the program are used, which are the same again.
-        multipliers = program_of(lax.stop_gradient(moving[0]), p).multipliers(fixed[0])
-        return lagrangian(moving[0], moving[1], multipliers, fixed[1])
-
+    upper, lower, beta, floor, solution = checked
     moving = shared.inequalities, shared.V
-    upper = with_derivative(upper, of_upper, moving, (ys, optimum))
+    upper = with_derivative(upper, _of_upper, moving, solution)
     if states is not None:
         x, constants = centre.x + dot(proposal.xi, centre.T.T), [b.constant for b in centre.blocks]
         beta = with_derivative(beta, _of_beta, moving, (x, states, scale, constants, centre.T))
@@ -159,11 +154,18 @@ def _margin(V: Array, points: Array, tol: Array) -> Array:
     return _MARGIN_PER_TOL * tol * jnp.append(jnp.fmin(worth, 1), 0)[:, None]
 
 
+def _of_upper(moving: tuple[list[Inequality], Array], fixed: tuple[Any, ...]) -> Array:
+    (inequalities, V), (ys, beta, regular) = moving, fixed
+    # Only the scales of the program are used, which are the same again.
+    multipliers = program_of(lax.stop_gradient(inequalities), V.shape[1]).multipliers(ys)
+    return lagrangian(with_slopes_at_zero(inequalities, regular[0]), V, multipliers, beta)
+
+
 # The checkpoint leaves the work to the backward pass, which skips it if β is not used.
 @jax.checkpoint
 def _of_beta(moving: tuple[list[Inequality], Array], fixed: tuple[Any, ...]) -> Array:
     (inequalities, V), (x, states, scale, constants, T) = moving, fixed
-    program = program_of(inequalities, V.shape[1])
+    program = program_of(with_slopes_at_zero(inequalities, False), V.shape[1])
     rows = program.directions(V) * safe.divide(1.0, scale)[:, None], x, states
     steps = vmap_in_chunks(
         lambda v, x, states: newton_step(program.blocks, v, x, states, constants, T),
