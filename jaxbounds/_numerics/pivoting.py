@@ -15,7 +15,7 @@ _DEPENDENT = 1e-12
 class _Choice(NamedTuple):
     """`left` is the share of each row's squared length that lies outside the chosen rows' span."""
 
-    count: Array
+    rank: Array
     pivots: Array
     chosen: Array
     inverse: Array
@@ -36,15 +36,15 @@ def independent_rows(A: Array) -> tuple[Array, Array]:
         rest -= dot(dot(now.inverse, rest), now.chosen)
         column = rest / dot(rest, rest)
         return _Choice(
-            now.count + 1,
-            now.pivots.at[now.count].set(pivot),
-            now.chosen.at[now.count].set(A[pivot]),
-            (now.inverse - jnp.outer(weights, column)).at[now.count].set(column),
+            now.rank + 1,
+            now.pivots.at[now.rank].set(pivot),
+            now.chosen.at[now.rank].set(A[pivot]),
+            (now.inverse - jnp.outer(weights, column)).at[now.rank].set(column),
             now.left - safe.divide(dot(A, column) ** 2 * dot(rest, rest), squares),
         )
 
     def goes_on(now: _Choice) -> Array:
-        return (now.count < most) & (now.left.max() > _DEPENDENT)
+        return (now.rank < most) & (now.left.max() > _DEPENDENT)
 
     zeros = jnp.zeros((most, A.shape[1]))
     start = _Choice(jnp.int32(0), jnp.full(most, -1), zeros, zeros, jnp.sign(squares))

@@ -132,7 +132,8 @@ def _distances(
         pairs = zip(inequalities, flags, strict=True)
         return distances(stacked([equations_of(*pair, B[-1]) for pair in pairs]), B, units)
 
-    none = Distances(jnp.zeros(len(B)), jnp.zeros_like(units), np.True_, np.True_)
+    true = jnp.asarray(True)
+    none = Distances(jnp.zeros(len(B)), jnp.zeros_like(units), true, true)
     return lax.cond(for_any_element(is_equality.any()), proved, lambda: none)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbounds as jb
+from jaxbounds._verified import equalities
 from jaxbounds._verified.equalities import Equations, distances
 from tests.solvers import exact
 from tests.solvers.exact import rational
@@ -60,7 +61,13 @@ def test_a_factor_of_few_rows_that_are_dependent_up_to_rounding():
     assert jb.support(jb.ball(1.0) & jb.energy(M, 0.0), np.eye(140)[0]).lower == 0
 
 
-def test_an_exact_solution_lies_within_the_distances():
+@pytest.mark.parametrize("spoil", [1.0, 0.5, np.nan])
+def test_an_exact_solution_lies_within_the_distances(spoil, monkeypatch):
+    def spoiled(rows, sound=equalities.independent_rows):
+        pivots, inverse = sound(rows)
+        return pivots, inverse * spoil
+
+    monkeypatch.setattr(equalities, "independent_rows", spoiled)
     check = jax.jit(lambda *x: distances(Equations(*x[:2], np.zeros(3, bool)), x[2], np.ones(3)))
     for seed in range(30):
         rng = np.random.default_rng(seed)
@@ -69,7 +76,8 @@ def test_an_exact_solution_lies_within_the_distances():
         point = np.linalg.solve(M, b) * (1 + seed % 2 * 1e-3 * rng.normal(size=3))
         near = check(M, b, point[None])
         error = abs(exact.solved(exact.digits(M), exact.digits(b)) - exact.digits(point))
-        assert near.is_proved and (error <= exact.digits(near.factors * near.widths)).all()
+        assert near.is_proved == (spoil == 1)
+        assert spoil != 1 or (error <= exact.digits(near.factors * near.widths)).all()
 
 
 @pytest.mark.parametrize("angle", [1e-9, 1e-12, 1e-13])
@@ -122,6 +130,7 @@ def test_the_slope_in_an_equality_is_right_or_nan(M, d, slope):
     np.testing.assert_allclose(upper[0], 0.4 if M[1, 1] else np.hypot(0.7, 0.4), rtol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [3, 140])
 def test_the_exact_methods_slope_in_an_equality_of_uneven_rows(p):
     def upper(c):
@@ -131,6 +140,7 @@ def test_the_exact_methods_slope_in_an_equality_of_uneven_rows(p):
     np.testing.assert_allclose(jax.grad(upper)(0.0), 0.7, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_point_that_an_indefinite_ellipsoid_cuts_back_has_no_derivative():
     def beta(t, c):
         F = jb.ball(1.0) & jb.ellipsoid(np.diag([1, 0.5, -1e-7]), c)

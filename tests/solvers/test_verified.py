@@ -54,6 +54,16 @@ def test_a_polytope_without_a_ball(dtype):
         assert_bracketed(result.lower, result.upper, exact.of_polytope(C, d, V), 1e-5, rational)
 
 
+def test_a_polytope_with_room_around_0():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        C, d = rng.normal(size=(4, 3)), 10 ** rng.uniform(-3, 0, 4)
+        V = rng.normal(size=(5, 3))
+        result = jb.support(jb.ball(1.0, q=np.inf) & jb.halfspaces(C, d), V, tol=1e-8)
+        truth = exact.of_polytope(np.vstack([C, np.eye(3), -np.eye(3)]), np.r_[d, np.ones(6)], V)
+        assert_bracketed(result.lower, result.upper, truth, 1e-6, rational)
+
+
 def corrupted(rows):
     """Of five rows, the first stays. The others get noise, zeros, NaN and a wrong sign."""
     noise = 1 + jnp.sin(jnp.arange(rows[1].size)).reshape(rows[1].shape) / 3

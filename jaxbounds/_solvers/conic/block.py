@@ -107,8 +107,8 @@ class Constraints(Block):
         """Which slacks are lengths below the limit."""
         return s < limit
 
-    def with_constant(self, constant: Array) -> Self:
-        return dataclasses.replace(self, constant=constant)
+    def loosened(self, extra: Array) -> Self:
+        return dataclasses.replace(self, constant=self.constant + extra)
 
 
 def orthant_target(s: Array) -> Callable[[Array | float, State], Array]:

@@ -75,11 +75,12 @@ class Centre:
         ]
         found = self._search(ridge)
         self.x, self.T, self.states = found.x, found.T, found.states
+        self.added = [found.loosening * extra for extra in self._extras]
         self.loosened = self._loosened(found.loosening)
         self.blocks = [block.whitened(self.T) for block in self.loosened]
         self.system = Newton(self.blocks, found.whitened_at)
         # A length in x, which is 0 or far below the slacks if the class has an interior.
-        self.loosening = 0.0 if has_interior else found.loosening * longest
+        self.loosening = jnp.zeros(()) if has_interior else found.loosening * longest
 
     def flatness(self, needs_proof: bool) -> Flatness | None:
         if self.has_interior:
@@ -91,7 +92,7 @@ class Centre:
         if self.has_interior:
             return blocks
         pairs = zip(blocks, self._extras, strict=True)
-        return [block.with_constant(block.constant + share * extra) for block, extra in pairs]
+        return [block.loosened(share * extra) for block, extra in pairs]
 
     def _central(self, x: Array, loosening: Array) -> States:
         """The states that are central if x = 0 is."""
@@ -148,7 +149,8 @@ class Centre:
                 now = lax.while_loop(lambda now: now.is_white & ~now.is_done, one_step, now)
             return now._replace(T=dot(now.T, now.root), root=identity)
 
-        x, loosening = jnp.zeros_like(widths), (widths > 0).any().astype(float)
+        x = jnp.zeros_like(widths)
+        loosening = jnp.zeros(()) if self.has_interior else (widths > 0).any().astype(float)
         states, identity = self._central(x, loosening), jnp.eye(len(x))
         start = _Search(x, longest * identity, identity, states, states, loosening)
         return lax.while_loop(lambda now: ~now.is_done, while_white, start)

@@ -1,4 +1,4 @@
-"""The derivative of a solution, from the optimality conditions at the last iterate."""
+"""The derivatives of an optimal value and of its solution, from the last iterate."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,40 +9,44 @@ from jax import Array, lax
 from jaxbounds._numerics.precision import dot
 from jaxbounds._solvers.conic.block import Block
 from jaxbounds._solvers.conic.newton import Newton, States, inverse_root, residual
+from jaxbounds._solvers.conic.program import Program, program_of
+from jaxbounds._solvers.problem import lagrangian
 from jaxbounds._verified.inequalities import Inequality, nan_slope_unless
 
 
-def with_slopes_at_zero(inequalities: Sequence[Inequality], valid: Any) -> list[Inequality]:
-    """The same inequalities. Unless `valid`, the slope in a norm's bound of 0 is NaN.
+def moving_value(
+    inequalities: Sequence[Inequality], V: Array, ys: Sequence[Array], B: Array, regular: Any
+) -> Array:
+    """The Lagrangian for rows of directions, of the blocks' multipliers and of points."""
+    # Only the scales of the program are used, which are the same again.
+    multipliers = program_of(lax.stop_gradient(inequalities), V.shape[1]).multipliers(ys)
+    return lagrangian(_with_slopes_at_zero(inequalities, regular), V, multipliers, B)
 
-    The iterations do not resolve how the point lies within the loosening of such a norm.
-    """
-    return [
-        dataclasses.replace(part, bound=nan_slope_unless(valid | (part.bound != 0), part.bound))
-        if part.slopes is None
-        else part
-        for part in inequalities
-    ]
+
+def moving_program(inequalities: Sequence[Inequality], p: int, added: Sequence[Array]) -> Program:
+    """The program that was solved, whose blocks' constants had this much added."""
+    program = program_of(_with_slopes_at_zero(inequalities, False), p)
+    pairs = zip(program.blocks, added, strict=True)
+    return program._replace(blocks=tuple(block.loosened(extra) for block, extra in pairs))
+
+
+def _with_slopes_at_zero(inequalities: Sequence[Inequality], valid: Any) -> list[Inequality]:
+    """The iterations do not resolve where the point lies within the loosening of a norm at 0."""
+
+    def spoiled(part: Inequality) -> Inequality:
+        has_slope = valid | (part.bound != 0) | (part.slopes is not None)
+        return dataclasses.replace(part, bound=nan_slope_unless(has_slope, part.bound))
+
+    return list(map(spoiled, inequalities))
 
 
 def newton_step(
-    blocks: Sequence[Block],
-    v: Array,
-    x: Array,
-    states: States,
-    constants: Sequence[Array],
-    T: Array,
-    ridge: Array | float = 0,
+    blocks: Sequence[Block], v: Array, x: Array, states: States, T: Array, ridge: Array | float = 0
 ) -> Array:
     """A function of the blocks and v with the derivative of x, by the implicit function theorem.
 
-    The step is taken in ξ for x + Tξ, where `ridge` is added to the Hessian. `constants` are the
-    loosened ones that the states belong to.
+    The step is taken in ξ for x + Tξ, where `ridge` is added to the Hessian.
     """
-    blocks = [
-        dataclasses.replace(b, constant=c + (b.constant - lax.stop_gradient(b.constant)))
-        for b, c in zip(blocks, constants, strict=True)
-    ]
     pairs = list(zip(blocks, states, strict=True))
     whitened = [lax.stop_gradient(block).whitened(T) for block in blocks]
     system = Newton(whitened, tuple(block.aligned(state) for block, state in pairs))

@@ -18,11 +18,11 @@ from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic import newton
 from jaxbounds._solvers.conic.block import Block
 from jaxbounds._solvers.conic.centre import Centre
-from jaxbounds._solvers.conic.derivative import newton_step, with_slopes_at_zero
+from jaxbounds._solvers.conic.derivative import moving_program, moving_value, newton_step
 from jaxbounds._solvers.conic.losses import Loss
 from jaxbounds._solvers.conic.newton import Newton, States
 from jaxbounds._solvers.conic.program import factor, program_of
-from jaxbounds._solvers.problem import SOLVED, Options, lagrangian
+from jaxbounds._solvers.problem import SOLVED, Options
 from jaxbounds._solvers.stages import in_type, with_derivative
 from jaxbounds._verified.feasible import feasible_points, holds_origin
 from jaxbounds._verified.inequalities import Inequality, inequalities_of
@@ -193,32 +193,30 @@ def finish(options: Options, shared: Shared, solution: tuple[_Work, _Path]) -> M
     gap = jnp.where(found[best], value - path.least - resolution, jnp.nan)
     converged, is_solved = (gap <= tol * value for tol in (shared.tol, shared.tol.clip(SOLVED)))
 
-    value = with_derivative(value, _of_value, moving, (x, path.states, points.regular))
+    own, *states = path.states
+    ys = [block.multipliers(at.z)[None] for block, at in zip(program.blocks, states, strict=True)]
+    fixed = program.coefficients(x), own.z, ys, points.regular
+    value = with_derivative(value, _of_value, moving, fixed)
     steps = 0 if options.dtype == np.float64 else _DERIVATIVE_STEPS
     further = work._replace(first=_Path(*path[:3]), aim=work.aim * _DERIVATIVE_AIM, max_steps=steps)
     of_beta = jax.checkpoint(functools.partial(_of_beta, steps > 0))
-    beta = with_derivative(beta, of_beta, moving, (further, shared.start, is_solved))
+    beta = with_derivative(beta, of_beta, moving, (further, shared.start, centre.added, is_solved))
     return Minimum(beta, value, converged, centre.proves_empty(inequalities))
 
 
 def _of_value(moving: tuple[Loss, list[Inequality]], fixed: Any) -> Array:
-    (loss, inequalities), (x, (own, *states), regular) = moving, fixed
-    inequalities = with_slopes_at_zero(inequalities, regular)
-    program = program_of(lax.stop_gradient(inequalities), loss.matrix.shape[1])
-    ys = [b.multipliers(at.z)[None] for b, at in zip(program.blocks, states, strict=True)]
-    beta = program.coefficients(x)
-    price = lagrangian(inequalities, 0 * beta[None], program.multipliers(ys), beta[None])[0]
-    return loss.minorant(beta, own.z) - price
+    (loss, inequalities), (beta, z, ys, regular) = moving, fixed
+    price = moving_value(inequalities, 0 * beta[None], ys, beta[None], regular)[0]
+    return loss.minorant(beta, z) - price
 
 
 def _of_beta(goes_on: bool, moving: tuple[Loss, list[Inequality]], fixed: Any) -> Array:
     """Under a checkpoint its work is left to the backward pass, and skipped if β is not used."""
-    (loss, inequalities), (work, start, is_solved) = moving, fixed
+    (loss, inequalities), (work, start, added, is_solved) = moving, fixed
     path = _follow(work) if goes_on else work.first
-    program = program_of(with_slopes_at_zero(inequalities, False), loss.matrix.shape[1])
+    program = moving_program(inequalities, loss.matrix.shape[1], added)
     x = start.centre + dot(work.T, path.xi)
     blocks = [dataclasses.replace(loss, matrix=dot(loss.matrix, start.basis)), *program.blocks]
     ridge = work.fading * newton.gap(path.states) / sum(block.degree for block in blocks)
-    constants = [block.constant for block in (start.loss, *start.blocks)]
-    step = newton_step(blocks, 0 * x, x, path.states, constants, work.T, ridge)
+    step = newton_step(blocks, 0 * x, x, path.states, work.T, ridge)
     return safe.nan_unless(is_solved, dot(start.basis, step))

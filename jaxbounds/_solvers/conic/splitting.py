@@ -37,7 +37,7 @@ class _Iterate(NamedTuple):
 class _Rounds(NamedTuple):
     """The draws after so many rounds."""
 
-    count: Array
+    rounds: Array
     goes_on: Array
     is_closed: Any
     iterates: _Iterate
@@ -73,7 +73,7 @@ class Splitting(NamedTuple):
     @staticmethod
     def of(centre: Centre, ball: int) -> "Splitting":
         """`ball` is the place of a round one among the inequalities."""
-        blocks: list[Any] = [block.with_constant(0 * block.constant) for block in centre.blocks]
+        blocks: list[Any] = [block.loosened(-block.constant) for block in centre.blocks]
         weights = [part.weights for part in centre.system.parts]
         pairs = zip(blocks, weights, strict=True)
         each_row = jnp.concatenate([jnp.repeat(w, len(b.matrix) // len(w)) for b, w in pairs])
@@ -119,9 +119,9 @@ class Splitting(NamedTuple):
         most_rounds = (100 + 2 * len(self.root)) / _ROUND_ITERATIONS
 
         def until_next_gaps(now: _Rounds) -> _Rounds:
-            due = jnp.maximum(now.count + 1, expected - 1)
+            due = jnp.maximum(now.rounds + 1, expected - 1)
             one_round = functools.partial(jax.vmap(self._round), V)
-            iterates = lax.fori_loop(now.count, due, lambda _, at: one_round(at), now.iterates)
+            iterates = lax.fori_loop(now.rounds, due, lambda _, at: one_round(at), now.iterates)
             proposal, gain, gap = jax.vmap(self._proposal)(V, iterates)
             is_closed = draws.is_closed(gain, gap, tol, on_average=True)[0]
             # After the first rounds, the gap seldom falls faster than the cube of their number.

@@ -14,12 +14,12 @@ from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic.block import Constraints
 from jaxbounds._solvers.conic.centre import Centre
-from jaxbounds._solvers.conic.derivative import newton_step, with_slopes_at_zero
+from jaxbounds._solvers.conic.derivative import moving_program, moving_value, newton_step
 from jaxbounds._solvers.conic.newton import States
 from jaxbounds._solvers.conic.path import LEAST_WIDTH, CentralPath, Objectives
 from jaxbounds._solvers.conic.program import factor, program_of
 from jaxbounds._solvers.conic.splitting import Proposal, Splitting
-from jaxbounds._solvers.problem import Bracket, Options, Problem, lagrangian
+from jaxbounds._solvers.problem import Bracket, Options, Problem
 from jaxbounds._solvers.stages import in_type, with_derivative
 from jaxbounds._verified.feasible import feasible_points, lower_values
 from jaxbounds._verified.inequalities import Inequality, inequalities_of
@@ -134,17 +134,19 @@ def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
         most = centre.degree * centre.loosening * jnp.linalg.norm(V * program.unit, axis=1)
         floor = problem.tol * LEAST_WIDTH * scale + jnp.fmin(2 * lost, most)
         lower, beta = lower_values(F, V, V_error, points, options.dtype)
-        solution = [y[: len(V)] for y in ys], settled[:-1], jnp.full(len(V), points.regular)
-        return upper, lower, beta, floor, solution
+        solution = [y[: len(V)] for y in ys], settled[:-1]
+        return upper, lower, beta, floor, solution, jnp.full(len(V), points.regular)
 
     rows = entries(inequalities, centre.program.blocks) // p
     checked = map_in_chunks(check, (V, scale, proposal), rows // 8, least=4 * p)
-    upper, lower, beta, floor, solution = checked
+    upper, lower, beta, floor, solution, regular = checked
     moving = shared.inequalities, shared.V
-    upper = with_derivative(upper, _of_upper, moving, solution)
+    upper = with_derivative(
+        upper, lambda a, b: moving_value(*a, *b), moving, (*solution, regular[0])
+    )
     if states is not None:
-        x, constants = centre.x + dot(proposal.xi, centre.T.T), [b.constant for b in centre.blocks]
-        beta = with_derivative(beta, _of_beta, moving, (x, states, scale, constants, centre.T))
+        x = centre.x + dot(proposal.xi, centre.T.T)
+        beta = with_derivative(beta, _of_beta, moving, (x, states, scale, centre.added, centre.T))
     return Bracket(upper, lower, beta, floor, centre.proves_empty(inequalities))
 
 
@@ -154,21 +156,14 @@ def _margin(V: Array, points: Array, tol: Array) -> Array:
     return _MARGIN_PER_TOL * tol * jnp.append(jnp.fmin(worth, 1), 0)[:, None]
 
 
-def _of_upper(moving: tuple[list[Inequality], Array], fixed: tuple[Any, ...]) -> Array:
-    (inequalities, V), (ys, beta, regular) = moving, fixed
-    # Only the scales of the program are used, which are the same again.
-    multipliers = program_of(lax.stop_gradient(inequalities), V.shape[1]).multipliers(ys)
-    return lagrangian(with_slopes_at_zero(inequalities, regular[0]), V, multipliers, beta)
-
-
 # The checkpoint leaves the work to the backward pass, which skips it if β is not used.
 @jax.checkpoint
 def _of_beta(moving: tuple[list[Inequality], Array], fixed: tuple[Any, ...]) -> Array:
-    (inequalities, V), (x, states, scale, constants, T) = moving, fixed
-    program = program_of(with_slopes_at_zero(inequalities, False), V.shape[1])
+    (inequalities, V), (x, states, scale, added, T) = moving, fixed
+    program = moving_program(inequalities, V.shape[1], added)
     rows = program.directions(V) * safe.divide(1.0, scale)[:, None], x, states
     steps = vmap_in_chunks(
-        lambda v, x, states: newton_step(program.blocks, v, x, states, constants, T),
+        lambda v, x, states: newton_step(program.blocks, v, x, states, T),
         rows,
         jax.tree.map(lambda _: True, rows),
         len(V),
