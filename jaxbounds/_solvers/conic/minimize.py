@@ -31,6 +31,8 @@ from jaxbounds._verified.inequalities import Inequality, inequalities_of
 _AIM, _FLOAT64_AIM, _FLOAT64_GAP = 1 / 20, 1e-5, 1e-11
 # β's derivative sees weak kinks only at a smaller gap. For float32 it takes a few more steps to it.
 _DERIVATIVE_AIM, _DERIVATIVE_STEPS = 1 / 400, 3
+# So its own steps can go further toward the boundary.
+_BOLD_FRACTION = 0.99
 # The search starts among images of about this size.
 _TYPICAL_IMAGE = 4.0
 # A step too short to count.
@@ -139,21 +141,23 @@ def _whitened(start: _Start) -> _Work:
 def iterate(options: Options, given: _Start | _Work) -> tuple[_Work, _Path]:
     def follow(given: _Start | _Work) -> tuple[_Work, _Path]:
         work = _whitened(given) if isinstance(given, _Start) else given
-        return work, _follow(work)
+        is_bold = options.work_type == np.float64 and options.dtype == np.float32
+        is_bold &= all(block.is_affine for block in work.blocks)
+        return work, _follow(work, _BOLD_FRACTION if is_bold else newton.FRACTION)
 
     # A chunk of fits stays in the cache, and waits only for its own slowest member.
     loss = given.loss if isinstance(given, _Start) else given.blocks[0]
     return chunked_under_vmap(follow, loss.matrix.size // 4)(given)
 
 
-def _follow(work: _Work) -> _Path:
+def _follow(work: _Work, fraction: float = newton.FRACTION) -> _Path:
     blocks, loss = work.blocks, work.blocks[0]
     degree, zero = sum(block.degree for block in blocks), jnp.zeros_like(work.pull)
 
     def step(path: _Path) -> _Path:
         system, mu = Newton(blocks, path.states), newton.gap(path.states) / degree
         solve = newton.solver(system.hessian() + mu * work.fading)
-        taken = system.mehrotra(solve, zero, mu * (work.pull - dot(work.fading, path.xi)))
+        taken = system.mehrotra(solve, zero, mu * (work.pull - dot(work.fading, path.xi)), fraction)
         xi = path.xi + taken.primal * taken.dx
         states = system.advanced(taken.changes, taken.primal, taken.dual)
         # What the dual residual may hide, if the least point is as near as it is on the path.

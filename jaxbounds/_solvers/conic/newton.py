@@ -15,8 +15,9 @@ from jaxbounds._solvers.conic.block import Block, State
 States = tuple[State, ...]
 Solve = Callable[[Array], Array]
 
-# The share of the way to the boundary that a step goes. 0.99 stalls float32 and curved slacks.
-_CAREFUL_FRACTION, _FRACTION = 0.95, 0.99
+# The share of the way to the boundary that a step goes. More stalls float32 and curved slacks,
+# and leaves the iterates too far off the path for a derivative.
+FRACTION = 0.95
 # In eps, how far a diagonal is raised. More would stall the steps of float32.
 _FLOAT32_SHIFT, _SHIFT = 1, 8
 
@@ -77,12 +78,18 @@ class Newton:
 
         return tuple(map(moved, self.states, changes))
 
-    def mehrotra(self, solve: Solve, v: Array, fading: Any = 0.0, unroll: bool = False) -> Step:
+    def mehrotra(
+        self,
+        solve: Solve,
+        v: Array,
+        fading: Any = 0.0,
+        fraction: Any = FRACTION,
+        unroll: bool = False,
+    ) -> Step:
         """Mehrotra's predictor and corrector. `fading` is a part of v that shrinks with μ."""
         missing = [b.missing(state) for b, state in zip(self.blocks, self.states, strict=True)]
         before, degree = gap(self.states), sum(block.degree for block in self.blocks)
         is_affine = all(block.is_affine for block in self.blocks)
-        fraction = _FRACTION if is_affine and v.dtype == jnp.float64 else _CAREFUL_FRACTION
 
         def attempt(_: Array, last: Step) -> Step:
             centring = jnp.clip(last.gap / before, 0, 1) ** 3
