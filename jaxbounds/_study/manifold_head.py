@@ -44,20 +44,26 @@ def fit_head(
     classes: int,
     unlabeled: np.ndarray,
     knowledge: LinearClass | None = None,
+    independent: int | None = None,
 ) -> Head:
-    """X and `unlabeled` are features, and `codes` count from 0. `unlabeled` may have no rows."""
+    """X and `unlabeled` are features, and `codes` count from 0. `unlabeled` may have no rows.
+
+    Only the first `independent` rows tune γ, and all rows together weigh as much as those.
+    """
+    n = independent or len(X)
     matrices = {name: factor.T @ factor for name, factor in manifold.factors.items()}
     if knowledge is not None:
         matrices |= _knowledge_matrices(knowledge, X.shape[1], list(matrices))
     # Evenly spaced within each class.
-    some = np.argsort(codes, kind="stable")[:: -(-len(X) // _MOST_TUNING_ROWS)]
+    some = np.argsort(codes[:n], kind="stable")[:: -(-n // _MOST_TUNING_ROWS)]
     Z, Y = _with_ones(X[some]), _coded(codes[some], classes)
     stacked = np.stack(list(matrices.values()))
     problem = Problem.of(stacked, Z, Y, len(Z) * (classes - 1))
     gamma = np.exp(learned_log_gamma(problem))
     plain = solution(problem, gamma)
 
-    beta = _self_trained(X, codes, classes, np.tensordot(gamma, stacked, 1), _with_ones(unlabeled))
+    penalty = np.tensordot(gamma, stacked, 1)
+    beta = _self_trained(X, codes, classes, n / len(X), penalty, _with_ones(unlabeled))
     # The left-out scores calibrate the plain fit, and the final one takes on its spread.
     spreads = [(manifold.mapped @ one[:-1]).std() for one in (plain.beta, beta)]
     beta *= _inverse_temperature(Y - plain.residuals, codes[some])
@@ -87,7 +93,12 @@ def _knowledge_matrices(F: LinearClass, p: int, taken: list[str]) -> dict[str, n
 
 
 def _self_trained(
-    X: np.ndarray, codes: np.ndarray, classes: int, penalty: np.ndarray, unlabeled: np.ndarray
+    X: np.ndarray,
+    codes: np.ndarray,
+    classes: int,
+    row_weight: float,
+    penalty: np.ndarray,
+    unlabeled: np.ndarray,
 ) -> np.ndarray:
     """Fits the labels, and then again with its own soft guesses for the unlabeled rows.
 
@@ -95,8 +106,8 @@ def _self_trained(
     weighed, and the intercept is shrunk, towards equal shares, as far as chance explains it.
     """
     counts = np.bincount(codes, minlength=classes)
-    real = real_share_of_imbalance(counts)
-    roots = np.sqrt(real + (1 - real) * counts.mean() / counts[codes, None])
+    real = real_share_of_imbalance(row_weight * counts)
+    roots = np.sqrt(row_weight * (real + (1 - real) * counts.mean() / counts[codes, None]))
     system = np.asarray(block_diag(penalty, 1.0))
     right = np.zeros((len(system), classes))
     for start in range(0, len(X), _MOST_TUNING_ROWS):

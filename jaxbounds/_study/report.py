@@ -80,8 +80,8 @@ class Report(Mapping[str, Entry]):
         key, rows and split.
 
         Returns:
-            A frame, indexed by the name of the term or the column. `binding`: the hold-out model
-            is on the constraint, or with `soft=True` beyond it. `contradicted`: the labels clearly
+            A frame, indexed by the name of the term or the column. `binding`: their model is on
+            the constraint, or with `soft=True` beyond it. `contradicted`: the labels clearly
             prefer to do without. `error` and `error_without`: the leave-one-out loss with all
             knowledge, and without this piece. `evidence`: the log-likelihood gained by dropping it.
         """

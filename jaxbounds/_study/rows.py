@@ -22,7 +22,13 @@ def chunks(n: int, width: int) -> list[slice]:
 
 def in_chunks(function: Callable[[slice], np.ndarray], n: int, width: int) -> np.ndarray:
     """The function's results for all n rows."""
-    return np.concatenate([function(chunk) for chunk in chunks(n, width)])
+    first, *others = chunks(n, width)
+    part = function(first)
+    result = np.empty((n, *part.shape[1:]), part.dtype)
+    result[first] = part
+    for chunk in others:
+        result[chunk] = function(chunk)
+    return result
 
 
 def rescaled_rows(rows: np.ndarray) -> np.ndarray:

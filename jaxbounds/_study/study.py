@@ -16,7 +16,7 @@ from jaxbounds._study.knowledge import host_form, sign_term
 from jaxbounds._study.learner import FeatureBlock, Model
 from jaxbounds._study.manifold_head import fit_head
 from jaxbounds._study.preparation import Preparation
-from jaxbounds._study.rows import chunks, most_rows, rescaled_rows
+from jaxbounds._study.rows import chunks, in_chunks, most_rows, rescaled_rows
 from jaxbounds._study.sample import Sample
 from jaxbounds._study.targets import Targets, decisions
 
@@ -98,7 +98,7 @@ class Study:
         self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray
     ) -> np.ndarray:
         """The function's results for all of these rows."""
-        return np.concatenate([function(rows[chunk]) for chunk in chunks(len(rows), self.width)])
+        return in_chunks(lambda chunk: function(rows[chunk]), len(rows), self.width)
 
     def predicted(self, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Real values, or classes with −1, a mistake, where rounding could favour the label."""
@@ -234,9 +234,10 @@ class Study:
         if learner.is_scalable(sample, hard := () if self.soft else self.forms):
             model = model._replace(beta=learner.scaled_inside(model.beta, hard))
         is_plain = sample.intercept and not (sample.real or self.balanced or self.all_terms)
-        if is_plain and sample.groups is None and (manifold := self.prepared._manifold):
+        if is_plain and (manifold := self.prepared._manifold):
             X, labels = sample.X[:, :-1], self.targets.values[rows]
-            head = fit_head(manifold, X, labels, self.targets.count, manifold.mapped)
+            groups = None if sample.groups is None else int(sample.groups.max()) + 1
+            head = fit_head(manifold, X, labels, self.targets.count, manifold.mapped, None, groups)
             beta = np.vstack([head.beta, head.intercept])
             return model._replace(beta=beta[:, 1] - beta[:, 0] if self.targets.is_binary else beta)
         return model._replace(beta=self.in_units(model.beta))
