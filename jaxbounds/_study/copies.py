@@ -16,6 +16,8 @@ _CHUNK = 4096
 # So few rows, of a class or of two tables, may be equal by chance.
 _FEW_COPIES = 8
 _NEARLY_ALL = 0.9
+# Beyond each number's first. Float32 resolves so many.
+_MANY_DIGITS = 4
 # Fewer different rows may be categories, unless each holds more information than this, in nats:
 # about that of one category in a thousand.
 _FEW_EXAMPLES, _CATEGORY_INFORMATION = 20, 7.0
@@ -134,23 +136,23 @@ def _row_ids(
 def _are_examples(distinct: "DataFrame", subsets: list[Any]) -> bool:
     """Whether any subset of these different rows cannot repeat by chance, as categories do.
 
-    Such rows each have a number of many digits that no other row has. Or each half of the columns
-    tells them apart: where rows repeat by chance, far more of them agree on a half.
+    Such rows have numbers of many digits that no other row has. Or each half of the columns tells
+    them apart: where rows repeat by chance, far more of them agree on a half.
     """
-    information, has_own_number = np.zeros(len(distinct)), np.zeros(len(distinct), bool)
+    information, own_digits = np.zeros((2, len(distinct)))
     for _, column in distinct.items():
         cells = _numbers(column.to_frame())[:, 0]
         _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
         information += np.log(len(cells) / counts[places])
         if column.dtype != "category":
-            has_own_number |= (counts[places] == 1) & _has_many_digits(cells)
+            own_digits += (counts[places] == 1) * _further_digits(cells)
 
     def tells_apart(part: "DataFrame") -> bool:
         return len(np.unique(_fingerprints(part))) > _NEARLY_ALL * len(part)
 
     def are_examples(subset: Any) -> bool:
         rows = distinct.iloc[subset]
-        if len(distinct) > 1 and has_own_number[subset].mean() > _NEARLY_ALL:
+        if len(distinct) > 1 and np.median(own_digits[subset]) >= _MANY_DIGITS:
             return True
         if len(rows) < _FEW_EXAMPLES:
             # A row of one value, such as zeros, is a state of rest.
@@ -162,11 +164,12 @@ def _are_examples(distinct: "DataFrame", subsets: list[Any]) -> bool:
     return any(map(are_examples, subsets))
 
 
-def _has_many_digits(cells: np.ndarray) -> np.ndarray:
-    """Whether a number is not whole, and has more than four digits beyond float32's rounding."""
+def _further_digits(cells: np.ndarray) -> np.ndarray:
+    """How many follow the first, up to `_MANY_DIGITS`. Whole numbers may be codes, and get 0."""
     with np.errstate(all="ignore"):
-        shifted = np.abs(cells) / 10 ** (np.floor(np.log10(np.abs(cells))) - 3)
-        return (np.abs(shifted - shifted.round()) > 1e-6 * shifted) & (cells != cells.round())
+        mantissas = np.abs(cells) / 10 ** np.floor(np.log10(np.abs(cells)))
+        shifted = np.outer(10 ** np.arange(_MANY_DIGITS), mantissas)
+        return (np.abs(shifted - shifted.round()) > 1e-6 * shifted).sum(0) * (cells % 1 > 0)
 
 
 def _fingerprints(table: "DataFrame", dtype: type = np.float64) -> np.ndarray:

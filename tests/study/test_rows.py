@@ -106,7 +106,7 @@ def test_a_class_of_few_oversampled_rows_is_refused(kind, distinct):
         holdout(table[rows], rows >= 100)
 
 
-@pytest.mark.parametrize("table", [X[:6], clouds(0, 6, p=12)[0].round(1)], ids=["digits", "wide"])
+@pytest.mark.parametrize("table", [X[:6, :1], X[:6].round(3), clouds(0, 6, p=12)[0].round(1)])
 def test_a_table_of_few_repeated_examples_is_refused(table):
     with pytest.raises(ValueError, match="exact copies"):
         holdout(table[OVERSAMPLED % 6], OVERSAMPLED % 2)
