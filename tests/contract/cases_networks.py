@@ -51,7 +51,7 @@ def lower_estimate(X, radius):
         return projections.projection_l2_ball(w, jax.numpy.squeeze(radius))
 
     options = {"project": project, "draws": 2, "steps": 60}
-    return networks.rademacher_lower_estimate(KEY, X, linear, X[0], **options).mean
+    return networks.rademacher_lower_estimate(KEY, X, linear, X.mean(0), **options).mean
 
 
 CASES = [
