@@ -28,7 +28,18 @@ def symmetric(given: Numbers) -> Any:
         return checks.matrix("A", A / 2 + A.T / 2)
     # Halving in float32 could underflow, so a weight does it.
     parts: Any = np.full(1, 0.25, np.float32), A, -A.T
-    return Difference(*parts)
+    return _in_range("A + Aᵀ", Difference(*parts), A)
+
+
+def _in_range(name: str, rows: Any, source: Any) -> Difference:
+    """Penalties and searches form these in float32. They are formed here only if that may fail."""
+    if not checks.is_traced(rows):
+        limits = np.finfo(np.float32)
+        with np.errstate(over="ignore"):
+            may_underflow = abs(rows.left[0] - rows.right[0]).max() < limits.tiny / limits.eps
+            if may_underflow or abs(np.asarray(source)).max() > limits.max / 2:
+                checks.matrix(name, rows.left - rows.right)
+    return rows
 
 
 def ends(U: Any, pairs: Array) -> tuple[Any, ...]:
@@ -50,7 +61,7 @@ def differences(given: Numbers, pairs: Numbers, name: str = "pairs") -> Any:
     U = checks.matrix("U", given)
     pairs = checks.index_pairs(name, pairs, len(U))
     if U.dtype == np.float32:
-        return Difference(None, *ends(U, pairs))
+        return _in_range("The differences of U", Difference(None, *ends(U, pairs)), U)
     rows = U if checks.is_traced(U) else checks.as_given(given)
     if checks.is_traced(pairs) and not checks.is_traced(U):
         # Long integers have a rest that float64 does not hold.

@@ -12,6 +12,7 @@ from jaxbounds._classes import derived
 from jaxbounds._classes.knowledge import sum_of_squares
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._classes.neighbours import nearest
+from jaxbounds._classes.shapes import require_columns
 from jaxbounds._numerics import checks, linalg
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.pairing import require_paired
@@ -43,7 +44,7 @@ def graph_smoothness(
         0.0
     """
     features, power = checks.matrix("U", U), checks.static_count("power", power)
-    edges, weights = edge_list(edges, weights, len(features))
+    edges, weights = edge_list(edges, weights, len(features), U=U)
     rows = derived.differences(U, edges, "edges")
     if weights is not None:
         rows = derived.weighted(rows, weights)
@@ -52,7 +53,9 @@ def graph_smoothness(
     return sum_of_squares("graph_smoothness", rows, c)
 
 
-def edge_list(edges: Any, weights: Numbers | None, m: int) -> tuple[Numbers, Numbers | None]:
+def edge_list(
+    edges: Any, weights: Numbers | None, m: int, **rows: Numbers
+) -> tuple[Numbers, Numbers | None]:
     """The edges and weights of an adjacency matrix on m rows. A list of edges stays as it is."""
     require_paired(edges=edges, weights=weights)
     is_dense_adjacency = m != 2 and getattr(edges, "shape", None) == (m, m)
@@ -67,6 +70,8 @@ def edge_list(edges: Any, weights: Numbers | None, m: int) -> tuple[Numbers, Num
         )
     if weights is not None:
         raise ValueError("edges is an adjacency matrix, which holds the weights. Leave those out.")
+    require_paired(edges=edges, **rows)
+    require_columns("edges", edges, edges=edges, **rows)
     W: Any = sparse.csr_array(edges if sparse.issparse(edges) else np.asarray(edges), dtype=float)
     checks.within("The entries of edges", W.data, NOT_NEGATIVE)
     upper: Any = sparse.triu(W.maximum(W.T), k=1, format="coo")

@@ -8,7 +8,7 @@ from jax import Array
 from jaxbounds._classes import derived
 from jaxbounds._classes.constraints import Cones, Halfspaces, Norm, Products
 from jaxbounds._classes.linear_class import LinearClass
-from jaxbounds._classes.shapes import row_constants, single
+from jaxbounds._classes.shapes import require_columns, row_constants, single
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import FINITE, NOT_NEGATIVE, Numbers
 
@@ -24,13 +24,13 @@ def poset(U: Numbers, pairs: Numbers, c: Numbers = 0.0) -> LinearClass:
         0.0 1.0
     """
     rows = derived.differences(U, pairs)
-    c = row_constants("c", c, len(rows), FINITE)
+    c = row_constants("c", c, len(rows), FINITE, pairs=pairs)
     return single(Halfspaces(name="poset", matrix=rows, constant=c))
 
 
 def must_link(U: Numbers, pairs: Numbers, c: Numbers) -> LinearClass:
     """|f(u_i) − f(u_j)| ≤ c for each pair (i, j). c is a scalar or one value a pair."""
-    return _each_row("must_link", derived.differences(U, pairs), c)
+    return _each_row("must_link", derived.differences(U, pairs), c, pairs=pairs)
 
 
 def label_product(U: Numbers, pairs: Numbers, c: Numbers) -> LinearClass:
@@ -40,7 +40,7 @@ def label_product(U: Numbers, pairs: Numbers, c: Numbers) -> LinearClass:
     """
     U = checks.matrix("U", U)
     left, right = derived.ends(U, checks.index_pairs("pairs", pairs, len(U)))
-    c = row_constants("c", c, len(left), FINITE)
+    c = row_constants("c", c, len(left), FINITE, pairs=pairs)
     return single(Products(name="label_product", left=left, right=right, constant=c))
 
 
@@ -52,7 +52,7 @@ def sparse_labels(U: Numbers, c: Numbers) -> LinearClass:
 
 def bounded_labels(U: Numbers, c: Numbers) -> LinearClass:
     """|f(u_i)| ≤ c for each row. c is a scalar or one value a row."""
-    return _each_row("bounded_labels", checks.matrix("U", U), c)
+    return _each_row("bounded_labels", checks.matrix("U", U), c, U=U)
 
 
 def robust_labels(U: Numbers, c: Numbers, noise: Numbers) -> LinearClass:
@@ -60,9 +60,9 @@ def robust_labels(U: Numbers, c: Numbers, noise: Numbers) -> LinearClass:
 
     c is a scalar or one value a row.
     """
-    U, noise = checks.matrix("U", U), checks.constant("noise", noise, NOT_NEGATIVE)
-    c = row_constants("c", c, len(U), FINITE)
-    return single(Cones(name="robust_labels", matrix=noise, slopes=-U, constant=c))
+    rows, noise = checks.matrix("U", U), checks.constant("noise", noise, NOT_NEGATIVE)
+    c = row_constants("c", c, len(rows), FINITE, U=U)
+    return single(Cones(name="robust_labels", matrix=noise, slopes=-rows, constant=c))
 
 
 def energy(U: Numbers, c: Numbers) -> LinearClass:
@@ -76,6 +76,7 @@ def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> Linea
     By default Γ takes first differences: Σ (f(u_i) − f(u_{i+1}))² ≤ c.
     """
     if operator is not None:
+        require_columns("operator", operator, U=U)
         return sum_of_squares("smoothness", derived.applied(operator, U), c)
     rows = checks.matrix("U", U)
     if len(rows) < 2:
@@ -89,6 +90,6 @@ def sum_of_squares(name: str, rows: Array, c: Numbers) -> LinearClass:
     return single(Norm(name=name, matrix=rows, constant=c, squared=True))
 
 
-def _each_row(name: str, rows: Array, c: Numbers) -> LinearClass:
-    c = row_constants("c", c, len(rows), NOT_NEGATIVE)
+def _each_row(name: str, rows: Array, c: Numbers, **given: Numbers) -> LinearClass:
+    c = row_constants("c", c, len(rows), NOT_NEGATIVE, **given)
     return single(Norm(name=name, matrix=rows, constant=c, q=math.inf))

@@ -1,6 +1,5 @@
 """Constants stated free of the data's scale."""
 
-import functools
 import math
 
 import jax.numpy as jnp
@@ -11,8 +10,7 @@ from jaxbounds._classes.linear_class import LinearClass, checked_class, unnamed
 from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.compilation import compiled
-from jaxbounds._numerics.precision import same_floats
+from jaxbounds._numerics.formula import formula
 
 
 def relative(F: LinearClass, radius: Numbers | None = None) -> LinearClass:
@@ -44,7 +42,7 @@ def relative(F: LinearClass, radius: Numbers | None = None) -> LinearClass:
 def _absolute(term: Constraint, radius: Array, p: int | None) -> Constraint:
     if term.is_ball or p is None:
         return term
-    constant = _absolute_constant(*same_floats((unnamed(term), radius)), p)
+    constant = _absolute_constant(unnamed(term), radius, p=p)
     if not checks.is_traced(constant) and np.isnan(constant).any():
         raise ValueError(
             f"The absolute constant of {term.name} is out of the range of {constant.dtype}. "
@@ -53,8 +51,8 @@ def _absolute(term: Constraint, radius: Array, p: int | None) -> Constraint:
     return term.with_constant(constant)
 
 
-@functools.partial(compiled, static_argnums=2)
-def _absolute_constant(term: Constraint, radius: Array, p: int) -> Array:
+@formula
+def _absolute_constant(dtype: np.dtype, term: Constraint, radius: Array, p: int) -> Array:
     off, size = term.constant == jnp.inf, term.size(p)
     multiple, typical = jnp.where(off, 0, term.constant), radius * size / math.sqrt(p)
     # The 0 of an equality stays 0 at any size, and its own slope may be infinite or NaN.
@@ -63,6 +61,7 @@ def _absolute_constant(term: Constraint, radius: Array, p: int) -> Array:
     length = jnp.where(multiple < 0, -root, root) * typical
     constant = multiple * typical**2 if term.squared else length
     # A constant that underflows would state an equality.
-    lost = (constant == 0) & (multiple > 0) & (radius > 0) & (size > 0)
+    lost = (constant < np.finfo(dtype).tiny) & (multiple > 0) & (radius > 0) & (size > 0)
+    constant = constant.astype(dtype)
     valid = term.is_valid() & ~lost.any() & safe.all_finite(constant)
     return safe.nan_unless(valid, jnp.where(off, jnp.inf, constant))

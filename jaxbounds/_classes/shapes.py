@@ -16,6 +16,7 @@ from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import FINITE, NOT_NEGATIVE, Numbers, Range
 from jaxbounds._numerics.compilation import compiled
+from jaxbounds._numerics.pairing import disagree, require_paired
 from jaxbounds._numerics.precision import Difference, result_type, same_floats
 
 _FINITE_OR_ABSENT = Range(lambda x: x > -math.inf, "finite, or +∞ for no bound")
@@ -48,9 +49,23 @@ def _is_too_wide(array: Any) -> bool:
     return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
 
 
-def row_constants(name: str, value: Numbers, rows: int, allowed: Range) -> Array:
-    """A checked constant: one for all rows, or one for each."""
-    return checks.one_or_each(name, checks.constant(name, value, allowed, (0, 1)), rows)
+def row_constants(name: str, value: Numbers, count: int, allowed: Range, **rows: Numbers) -> Array:
+    """A checked constant: one for all, or one for each of the `rows`, passed as they were given."""
+    require_paired(**rows, **{name: value})
+    return checks.one_or_each(name, checks.constant(name, value, allowed, (0, 1)), count)
+
+
+def require_columns(name: str, frame: Numbers, **rows: Numbers) -> None:
+    """`require_paired` for a frame whose columns stand for the `rows`."""
+    columns = getattr(frame, "columns", None)
+    for other, value in rows.items():
+        index = getattr(value, "index", None)
+        if hasattr(columns, "equals") and hasattr(index, "equals") and disagree(columns, index):
+            raise ValueError(
+                f"The columns of {name} and the rows of {other} have different indexes, so it is "
+                f"unclear which belong together. Pass {name}[{other}.index] to pair them by index, "
+                f"or {name}.to_numpy() to pair them by position."
+            )
 
 
 def _exponent(q: Any) -> float:
@@ -76,12 +91,12 @@ def ball(radius: Numbers, q: float = 2) -> LinearClass:
 
 def norm_constraint(M: Numbers, c: Numbers, q: float = 2) -> LinearClass:
     """‖Mβ‖_q ≤ c, for M of shape (rows, p). At q = ∞, c may have one entry for each row."""
-    M, q = checks.matrix("M", M), _exponent(q)
+    rows, q = checks.matrix("M", M), _exponent(q)
     if q == math.inf:
-        c = row_constants("c", c, len(M), NOT_NEGATIVE)
+        c = row_constants("c", c, len(rows), NOT_NEGATIVE, M=M)
     else:
         c = checks.constant("c", c, NOT_NEGATIVE)
-    return single(Norm(name="norm_constraint", matrix=M, constant=c, q=q))
+    return single(Norm(name="norm_constraint", matrix=rows, constant=c, q=q))
 
 
 def ellipsoid(A: Numbers, c: Numbers = 1.0) -> LinearClass:
@@ -128,13 +143,14 @@ def halfspaces(C: Numbers, d: Numbers) -> LinearClass:
 
     Beside a ball, the trace bound leaves half-spaces out. `rademacher_complexity` sees them.
     """
-    C = checks.matrix("C", C)
-    d = row_constants("d", d, len(C), _FINITE_OR_ABSENT)
-    return single(Halfspaces(name="halfspaces", matrix=C, constant=d))
+    rows = checks.matrix("C", C)
+    d = row_constants("d", d, len(rows), _FINITE_OR_ABSENT, C=C)
+    return single(Halfspaces(name="halfspaces", matrix=rows, constant=d))
 
 
 def cone(M: Numbers, a: Numbers, d: Numbers) -> LinearClass:
     """‖Mβ‖₂ ≤ aᵀβ + d, for M of shape (rows, p) and a of shape (p,)."""
+    require_columns("M", M, a=a)
     M, a = checks.matrix("M", M), checks.finite("a", a, 1)
     if a.shape != M.shape[1:]:
         raise ValueError(f"a needs one entry for each of M's {M.shape[1]} columns, got {len(a)}.")
@@ -152,6 +168,7 @@ def coefficient_bounds(lower: Numbers, upper: Numbers) -> LinearClass:
         >>> print(first_is_positive.violation([-2.0, -5.0]))
         2.0
     """
+    require_paired(lower=lower, upper=upper)
     lower = checks.constant("lower", lower, _FINITE_OR_NO_FLOOR, (0, 1))
     upper = checks.constant("upper", upper, _FINITE_OR_ABSENT, (0, 1))
     shapes = {lower.shape, upper.shape} - {()}
@@ -163,6 +180,7 @@ def coefficient_bounds(lower: Numbers, upper: Numbers) -> LinearClass:
     (p,), xp = shapes.pop(), jnp if checks.is_traced((lower, upper)) else np
     dtype, rows = result_type(lower, upper), np.eye(p, dtype=np.float32)
     dtype = np.float64 if xp is np and any(map(_is_too_wide, (lower, upper))) else dtype
+    dtype = np.float64 if any(map(_needs_float64, (lower, upper))) else dtype
     C: Any = np.concatenate([rows, -rows])
     # Where the cast rounds an end, its row is scaled alike, and so states the same half-space.
     scales = np.concatenate([np.broadcast_to(_rounding(end, dtype), p) for end in (upper, lower)])
@@ -172,6 +190,15 @@ def coefficient_bounds(lower: Numbers, upper: Numbers) -> LinearClass:
     d: Any = xp.concatenate([upper, -lower])
     d = d if xp is np else safe.nan_unless(~jnp.isnan(gaps).any(), d)
     return single(Halfspaces(name="coefficient_bounds", matrix=C, constant=d))
+
+
+def _needs_float64(end: Array) -> bool:
+    """Whether no scaling can make up for its cast to float32."""
+    if checks.is_traced(end):
+        return end.dtype == np.float64
+    sizes, limits = abs(np.asarray(end)), np.finfo(np.float32)
+    is_outside = (sizes < limits.tiny) | (sizes > limits.max)
+    return end.dtype == np.float64 and bool((is_outside & (sizes > 0) & (sizes < np.inf)).any())
 
 
 def _rounding(end: Array, dtype: Any) -> Any:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbounds._classes.shapes import require_columns
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.bisection import first_float
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
@@ -58,6 +59,9 @@ def kernel_trace_bound(
         0.120
     """
     require_paired(K_XX=K_XX, K_XU=K_XU, mask=mask)
+    require_columns("K_XX", K_XX, K_XX=K_XX)
+    for name, frame in {"K_UU": K_UU, "K_XU": K_XU, "operator": operator}.items():
+        require_columns(name, frame, K_UU=K_UU)
     diagonal, mask = _checked_diagonal(K_XX, mask)
     radius = checks.constant("radius", radius, NOT_NEGATIVE)
     missing = [name for name, x in {"K_XU": K_XU, "K_UU": K_UU, "c": c}.items() if x is None]
@@ -80,7 +84,8 @@ def kernel_trace_bound(
 
 def _coarsest(*matrices: Numbers) -> tuple[float, float]:
     """The relative and the absolute error of the entries, by the types in which they came."""
-    types = [np.finfo(float), *(jnp.finfo(x.dtype) for x in matrices if is_float(x))]
+    arrays = (np.asarray(x) if hasattr(x, "columns") else x for x in matrices)
+    types = [np.finfo(float), *(jnp.finfo(x.dtype) for x in arrays if is_float(x))]
     # XLA reads subnormal numbers as 0, except those of float16.
     steps = [one.smallest_subnormal if one.dtype == np.float16 else one.tiny for one in types]
     return max(float(one.eps) for one in types), max(map(float, steps))

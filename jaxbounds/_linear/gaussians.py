@@ -44,6 +44,9 @@ class Gaussians(NamedTuple):
             grams, weights = class_grams(E), on_simplex(gamma, E.count)
             A = inverse = factored(grams, ellipsoid_multipliers(grams.matrices, E.radii, weights))
             valid = is_valid(shape) & safe.all_finite(A.root, gamma)
+            # An equality gets a fixed weight. This adds 0, with a slope of NaN in its constant.
+            for c in (term.constant for term in shape.terms if term.squared and term.is_convex):
+                scale += 0 * jnp.sqrt(jnp.where(c == 0, c, 1))
         elif shape.ndim == 2:
             A = inverse = factored_matrix(shape)
             valid = safe.all_finite(A.root)

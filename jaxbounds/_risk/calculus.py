@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import FINITE, UPPER_BOUND, Numbers, Range
-from jaxbounds._numerics.precision import nonzero_product
+from jaxbounds._numerics.precision import nonzero_product, tiny
 from jaxbounds._risk.scalar import Interval, check, scalar_bound
 from jaxbounds._verified.outward import round_down, round_up
 
@@ -135,7 +135,9 @@ def expected_complexity_interval(
         )
     rate = jnp.sqrt(2 * (math.log(2) - jnp.log(delta)) / (n * lower.size))
     deviation = round_up(nonzero_product(value_bound, rate), roundings=32)
-    least = round_down(jnp.maximum(lower, 0).mean(), roundings=lower.size + 2) - deviation
+    # Divided first, since a sum that overflows would raise the lower end.
+    shares = jnp.maximum(lower, 0) / lower.size
+    least = round_down(shares.sum(), roundings=lower.size + 2) - deviation
     most = round_up(jnp.minimum(upper, value_bound).mean(), roundings=lower.size + 2) + deviation
-    ends = Interval(jnp.maximum(least, 0), jnp.minimum(most, value_bound))
+    ends = Interval(jnp.maximum(least, 0), jnp.minimum(most + 2 * tiny(most), value_bound))
     return safe.nan_unless(safe.all_finite(lower), ends)

@@ -176,7 +176,9 @@ def holdout_loss_bound(
         >>> print(f"{jb.holdout_loss_bound(mean_loss=0.5, n=100, ceiling=10.0):.3f}")
         1.215
     """
-    bound = ceiling * upper_mean(jnp.minimum(mean_loss / ceiling, 1), -jnp.log(delta) / n)
+    # A subnormal mean is read as 0.
+    share = jnp.minimum((mean_loss + tiny(mean_loss)) / ceiling, 1)
+    bound = ceiling * upper_mean(share, -jnp.log(delta) / n)
     return jnp.maximum(bound, tiny(bound))
 
 

@@ -48,7 +48,7 @@ class Labels(NamedTuple):
             raise ValueError(f"{name} needs {each} {len(X)} rows, got shape {y.shape}.")
         if not checks.is_traced((y, mask)):
             counted: Any = y if mask is None else np.where(np.asarray(mask), np.asarray(y).T, 1).T
-            checks.within(name, counted, self.allowed, self.advice)
+            checks.finite(name, checks.within(name, counted, self.allowed, self.advice))
         return Labelled(X, y, mask)
 
     def are_valid(self, y: Array, mask: Array | None) -> Array:

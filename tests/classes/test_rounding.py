@@ -169,3 +169,30 @@ def test_a_zero_has_its_slope_as_a_multiple_and_as_a_weight(x64):
 
     assert jax.grad(excess)(0.0) == pytest.approx(np.square(PAIRED.sum(1)).sum())
     assert jax.grad(lambda c: jb.relative(jb.bounded_labels(U, c), 1.0).constants[0])(0.0) > 1e9
+
+
+def test_a_relative_row_that_float32_reads_as_zero_never_becomes_an_equality():
+    def absolute(radius):
+        return jb.relative(jb.bounded_labels([[1, 0], [0, 1e-50]], 2.0), radius).terms[0].constant
+
+    np.testing.assert_allclose(absolute(1e20), [1e20, 1e-30], rtol=1e-6)
+    with pytest.raises(ValueError, match="out of the range of float32"):
+        absolute(1.0)
+
+
+def test_float32_differences_out_of_range_are_refused():
+    with pytest.raises(ValueError, match="differences of U holds 5e-39"):
+        jb.must_link(np.float32([[1, 1e-37], [1, 1.05e-37]]), [[0, 1]], 1.0)
+    with pytest.raises(ValueError, match="differences of U must be finite"):
+        jb.must_link(np.float32([[3e38], [-3e38]]), [[0, 1]], 1.0)
+    with pytest.raises(ValueError, match="Aᵀ must be finite"):
+        jb.ellipsoid(np.float32([[3e38]]))
+
+
+def test_a_python_end_beside_a_float32_one_keeps_its_digits(x64):
+    def excess(lower, upper, beta):
+        return jb.coefficient_bounds(np.float32([lower]), upper).violation([beta])
+
+    assert excess(0, 1e-50, 1.0) == 1
+    assert excess(0, 1e50, 3e50) == pytest.approx(2e50)
+    assert jax.jit(lambda upper: excess(1e6, upper, 1e6 + 2**-6))(1e6 + 2**-7) == 2**-7

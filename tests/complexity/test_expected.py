@@ -54,3 +54,13 @@ def test_a_traced_count_keeps_every_digit():
     n = 2**24 + 3 + 4 * np.arange(500, dtype=np.int32)
     expected, lemma = (np.asarray(bound, float) for bound in jax.vmap(bounds)(n))
     assert (expected >= 1.25 / np.sqrt(n)).all() and (lemma >= np.sqrt(2 * np.log(n) / n)).all()
+
+
+def test_a_sum_that_overflows_does_not_raise_the_lower_end(x64):
+    ends = jb.expected_complexity_interval([1e308] * 2, [1e308] * 2, n=10**6, value_bound=1e308)
+    assert ends.lower == pytest.approx(1e308 * (1 - np.sqrt(np.log(40) / 10**6)))
+
+
+def test_a_subnormal_upper_bound_counts(x64):
+    ends = jb.expected_complexity_interval(0.0, 2e-308, n=100, value_bound=1e-307)
+    assert float(ends.upper) >= 2e-308 + 1e-307 * np.sqrt(2 * np.log(40) / 100)

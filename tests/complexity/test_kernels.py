@@ -1,6 +1,7 @@
 import jax
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import cdist
@@ -152,3 +153,10 @@ def test_half_precision_entries_that_round_down(length):
     assert length <= jb.kernel_trace_bound(halves["K_XX"], 1.0) <= length + 1e-3
     assert length <= jb.kernel_trace_bound(**halves, radius=1.0, c=length**2) <= length + 1e-3
     assert length / 2 <= jb.kernel_trace_bound(**halves, radius=1.0, c=length**2 / 4)
+
+
+def test_a_frame_of_half_precision_gets_the_allowance_of_its_array():
+    arrays = grams(*points(0, 2), dtype=np.float16)
+    frames = {name: pd.DataFrame(K) for name, K in arrays.items()}
+    first, second = (jb.kernel_trace_bound(radius=1.0, c=1e-6, **K) for K in (arrays, frames))
+    assert first == second

@@ -87,3 +87,8 @@ def test_a_fit_that_is_not_unique_is_refused_or_nan():
         with pytest.raises(ValueError, match="ball"):
             jb.ridge(X, Y, loose, [1.0], mask=mask)
         assert np.isnan(jax.jit(jb.ridge)(X, Y, loose, np.ones(1), mask=mask).beta).all()
+
+
+def test_labels_beyond_float32_are_refused():
+    with pytest.raises(ValueError, match="Y must be finite in float32"):
+        jb.ridge(X, 1e50 * Y, F)

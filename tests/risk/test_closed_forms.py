@@ -112,3 +112,16 @@ def test_traced_bad_values_never_give_a_finite_bound():
         ]
 
     assert np.isnan(jax.jit(jax.vmap(bounds))(np.array([np.nan, -1.0]))).all()
+
+
+def test_the_slope_in_an_mgf_bound_of_zero():
+    slope = jax.grad(lambda v: jb.risk_bound(0.1, 0.02, 1000, draws=10, mgf_bound=v).risk)(0.0)
+    assert slope == pytest.approx(np.sqrt(2 * np.log(20) / 1000) * 2 * 1000 / 10, rel=1e-6)
+
+
+def test_a_subnormal_mean_loss_counts(x64):
+    small, usual = (
+        float(jb.holdout_loss_bound(mean_loss=2 * unit, n=10, ceiling=3 * unit)) / unit
+        for unit in (1e-308, 1.0)
+    )
+    assert usual <= small <= 3.001
