@@ -24,8 +24,6 @@ class Case:
     differentiable: bool = True
     # Of the gradient against finite differences, relative.
     tolerance: float = 1e-5
-    # False where a user's function closes over the arguments, which `shard_map` cannot then type.
-    check_vma: bool = True
     # True where random draws differ between float32 and float64.
     draws_by_type: bool = False
 

@@ -103,6 +103,6 @@ def test_traces_on_a_mesh_and_under_strict_promotion(case):
         jax.numpy_dtype_promotion("strict"),
         jax.sharding.use_abstract_mesh(mesh),
     ):
-        mapped = jax.shard_map(batched, in_specs=spec, out_specs=spec, check_vma=case.check_vma)
+        mapped = jax.shard_map(batched, in_specs=spec, out_specs=spec)
         for function in (batched, mapped):
             assert jax.eval_shape(function, batch).shape == (4,)

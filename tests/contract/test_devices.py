@@ -33,9 +33,7 @@ def check(case):
             name: jax.device_put(x, split) if x.ndim == 2 and len(x) % 2 == 0 else x
             for name, x in single.items()
         }
-        mapped = jax.shard_map(
-            batched, mesh=mesh, in_specs=SPLIT, out_specs=SPLIT, check_vma=case.check_vma
-        )
+        mapped = jax.shard_map(batched, mesh=mesh, in_specs=SPLIT, out_specs=SPLIT)
         with jax.set_mesh(mesh):
             for way in (batched, mapped) if kind == AxisType.Explicit else (batched,):
                 assert_same(jax.jit(way)(jax.device_put(batch, split)), expected)
