@@ -30,7 +30,8 @@ test-lowest:
 	.venv-lowest/bin/python $(INSTALL) -c .venv-lowest/pins.txt --editable ".[test]"
 	$(MAKE) test-all VENV=.venv-lowest --assume-old=lint
 
-# The newest JAX needs a newer Python than the package does.
+# The newest JAX needs a newer Python than the package does. Flax NNX may not import under it.
+test-newest: export PYTEST_ADDOPTS = --ignore=docs/reference/networks.md
 test-newest:
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python $(INSTALL) --editable ".[test]"

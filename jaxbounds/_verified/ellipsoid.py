@@ -3,6 +3,7 @@
 Only sums and products are trusted. The proofs are in docs/theory/checks.md.
 """
 
+import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from jax import Array, lax
 from jaxbounds._classes.blocks import Form
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics.chunks import sum_in_chunks
+from jaxbounds._numerics.linalg import one_at_a_time_on_cpu
 from jaxbounds._numerics.precision import dot, gram
 from jaxbounds._numerics.trees import STATIC
 from jaxbounds._numerics.wide import widened
@@ -24,6 +26,8 @@ _LEAST_MULTIPLIER = 1e-200
 _HUGE = 1e290
 # ‖C‖₂ is bounded by the Frobenius norm of C to the power 2 to the power of this.
 _SQUARINGS = 12
+# From so many entries on, a CPU is faster on one widened sample at a time, which fits its cache.
+_LONG_SAMPLE = 4096
 
 
 @jax.tree_util.register_dataclass
@@ -59,14 +63,16 @@ def class_grams_in(basis: Array, E: Ellipsoids) -> Grams:
 
 
 def sample_grams(X: Array, basis: Array | None = None, first: Grams | None = None) -> Grams:
-    """XᵀX, or as `class_grams_in`. X is widened a chunk at a time."""
+    """XᵀX, or as `class_grams_in`. X is widened a chunk at a time, and has no derivative."""
 
     def of_chunk(rows: Array) -> Array:
         rows = widened(rows)
         return gram(rows if basis is None else lax.optimization_barrier(dot(rows, basis)))
 
     n, p = X.shape
-    S = sum_in_chunks(of_chunk, X, p)
+    is_long = basis is None and X.size >= _LONG_SAMPLE
+    summed = functools.partial(sum_in_chunks, of_chunk, width=p)
+    S = one_at_a_time_on_cpu(summed)(X) if is_long else summed(X)
     matrices = Ellipsoids((Form(jnp.ones(1), S, is_gram=True),), len(S))
     diagonals = matrices.diagonals() + UNDERFLOW
     uncancelled = (

@@ -8,7 +8,6 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from flax import nnx
 
 from jaxbounds import networks
 
@@ -45,7 +44,13 @@ def linen():
     return lambda params, rows: model.apply({"params": params}, rows[..., None]), params
 
 
+def flax_nnx():
+    """It reads JAX's private names, so it can lag behind the newest JAX."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 def from_nnx(*middle):
+    nnx = flax_nnx()
     rngs = nnx.Rngs(0)
     first, last = (nnx.Linear(*shape, use_bias=False, rngs=rngs) for shape in ((16, 8), (8, 2)))
     model = nnx.Sequential(first, *(layer(rngs) for layer in middle), nnx.relu, last)
@@ -139,6 +144,7 @@ def test_batch_size_sets_the_number_of_steps():
 
 
 def test_weights_that_followed_an_nnx_module_are_no_prior():
+    nnx = flax_nnx()
     model = nnx.Linear(4, 2, rngs=nnx.Rngs(0))
     graph, params, rest = nnx.split(model, nnx.Param, ...)
     task = X[:, 0], Y, lambda params, rows: nnx.merge(graph, params, rest)(rows)
@@ -170,8 +176,8 @@ def wants(layer):
     [
         lambda: wants(nn.BatchNorm(use_running_average=False)),
         lambda: wants(nn.Dropout(0.5, deterministic=False)),
-        lambda: from_nnx(lambda rngs: nnx.BatchNorm(8, rngs=rngs)),
-        lambda: from_nnx(lambda rngs: nnx.Dropout(0.2, rngs=rngs)),
+        lambda: from_nnx(lambda rngs: flax_nnx().BatchNorm(8, rngs=rngs)),
+        lambda: from_nnx(lambda rngs: flax_nnx().Dropout(0.2, rngs=rngs)),
         lambda: (lambda w, rows: eqx.nn.Dropout()(rows[:, 0] * w), np.ones(4)),
     ],
 )

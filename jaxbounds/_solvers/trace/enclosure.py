@@ -89,7 +89,7 @@ def _solution(arguments: Arguments, tolerance: float) -> Any:
     X, E, gamma = arguments
     is_pair = gamma is None and E.count == 2 and E.is_factored.all() and not low_rank.is_low_rank(E)
     for_one_class = (lambda E, _: shared.solver_for(E, tolerance)) if is_pair else None
-    solution: Any = chunked_under_vmap(solve, 2 * E.p**2, for_one_class)(X, E, gamma)
+    solution: Any = chunked_under_vmap(solve, 4 * E.p**2, for_one_class)(X, E, gamma)
     # No allowance is needed where X is exactly 0.
     root = solution.image.root
     is_odd = for_any_element(~((root > 1e-60) & (root < jnp.inf)))
