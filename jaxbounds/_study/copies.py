@@ -8,11 +8,15 @@ import numpy as np
 
 from jaxbounds._study.split import Split
 from jaxbounds._study.targets import Targets
+from jaxbounds._tables.kinds import ID_NAME, is_saved_index, read_column, why_useless
+from jaxbounds._tables.notation import Notation
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _CHUNK = 4096
+# A feature map judges a column by about so many rows.
+_JUDGED_ROWS = 1000
 # So few rows, of a class or of two tables, may be equal by chance.
 _FEW_COPIES = 8
 _NEARLY_ALL = 0.9
@@ -34,13 +38,28 @@ class Separated(NamedTuple):
 
 
 def refuse_copied_sample(table: "DataFrame", targets: Targets | None) -> None:
-    """Raises if most rows, or most rows of a class, are copies.
-
-    Equal rows whose labels differ are repeated measurements.
-    """
-    # A column of names would tell copies apart, and no model learns from it.
+    """Raises if most rows, or most rows of a class, are copies, whatever names or ids they have."""
     is_name = [c.dtype.kind == "O" and c.astype(str).is_unique for _, c in table.items()]
     table = table.loc[:, ~np.array(is_name)] if any(is_name) else table
+    # Text that seldom repeats may also be what an estimator learns from.
+    _refuse_copies(table, targets)
+    if (is_id := _are_ids(table)).any():
+        _refuse_copies(table.loc[:, ~is_id], targets)
+
+
+def _are_ids(table: "DataFrame") -> np.ndarray:
+    """The columns that would tell copies apart, although a feature map leaves them out."""
+
+    def is_id(name: str, cells: Any) -> bool:
+        may_be = cells.dtype.kind == "O" or ID_NAME.fullmatch(name) or is_saved_index(name)
+        return bool(may_be and why_useless(read_column(cells, Notation())))
+
+    rows = np.random.default_rng(0).permutation(len(table))[:_JUDGED_ROWS]
+    return np.array([is_id(str(name), cells) for name, cells in table.iloc[rows].items()], bool)
+
+
+def _refuse_copies(table: "DataFrame", targets: Targets | None) -> None:
+    """Equal rows whose labels differ are repeated measurements."""
     _, firsts, examples, counts = np.unique(
         _fingerprints(table), return_index=True, return_inverse=True, return_counts=True
     )
@@ -130,6 +149,8 @@ def _row_ids(
     firsts = np.unique(ours, return_index=True)[1]
     if np.mean(there[ours] > 0) > 1 / 2 and _are_examples(table.iloc[firsts], [slice(None)]):
         return ours, theirs
+    if (is_id := _are_ids(table)).any() and not is_id.all():
+        return _row_ids(table.loc[:, ~is_id], other.loc[:, ~is_id], one_of_each_group)
     return np.arange(len(ours)), len(ours) + np.arange(len(theirs))
 
 

@@ -262,3 +262,17 @@ assert jax.config.jax_default_device is None and not jax.config.jax_enable_x64
     subprocess.run(
         [sys.executable, "-c", code], check=True, env=os.environ | {"JAX_PLATFORMS": "cuda"}
     )
+
+
+@pytest.mark.parametrize("name", ["id", "Unnamed: 0", "author"])
+def test_ids_do_not_hide_copies(name):
+    random, key = np.random.default_rng(0), jax.random.key(0)
+    ids = pd.Series(np.arange(600).clip(1)).astype(str if name == "author" else int)
+    ids = ("no. " + ids if name == "author" else ids).rename(name)
+    X = pd.DataFrame(random.normal(size=(300, 4))).add_prefix("x").join(ids)
+    copies = X.iloc[np.arange(300) % 60].assign(**{name: ids[:300].to_numpy()})
+    with pytest.raises(ValueError, match="exact copies"):
+        jb.compare(key, copies, np.resize(random.random(60) > 0.5, 300))
+    with pytest.warns(UserWarning, match="repeats 180 rows|gives no feature"):
+        prepared = jb.prepare(key, X, unlabeled=X.assign(**{name: ids[300:].to_numpy()}))
+    assert (len(prepared.U), len(prepared.counted)) == (120, 180)
