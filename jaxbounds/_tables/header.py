@@ -62,8 +62,8 @@ def sheet_of_rows(rows: Iterable[Row], count: int, unit: str, hints: Hints) -> S
         top, start = (filled[0], filled[0].line + 1) if header else (None, 0)
     skipped = [row.line for row in filled if row.line < start and row is not top]
     body = (row for row in itertools.chain(head, rows) if row.line >= start)
-    cells, lines = _records(body, width, unit, hints.every_record, skipped)
-    end, footers = _find_end(cells)
+    cells, lines = _records(body, width, unit, hints, skipped)
+    end, footers = _find_end(cells, hints)
     skipped += [lines[k] for k in footers]
     # Blank rows at the end could be records. In a single column they are.
     end = len(cells) if width == 1 and not footers else end
@@ -86,10 +86,13 @@ def sheet_of_rows(rows: Iterable[Row], count: int, unit: str, hints: Hints) -> S
 
 
 def _records(
-    rows: Iterable[Row], width: int, unit: str, every_record: bool, skipped: list[int]
+    rows: Iterable[Row], width: int, unit: str, hints: Hints, skipped: list[int]
 ) -> tuple[np.ndarray, list[int]]:
     """The cells and the lines of the rows of data. Other lines are added to `skipped`."""
     lines, empty_lines = [], []
+
+    def is_value(text: str) -> bool:
+        return is_number(text) or text in hints.categories
 
     def all_cells() -> Iterator[str]:
         for row in rows:
@@ -97,17 +100,17 @@ def _records(
             if not cells and not row.filled:
                 empty_lines.append(row.line)
                 continue
-            is_remark = not "".join(row.cells[1:]).strip() and not is_number(word(row.cells[0]))
+            is_remark = not "".join(row.cells[1:]).strip() and not is_value(word(row.cells[0]))
             if not cells and not (is_remark or row.is_comment(width)):
                 raise InputError(
                     f"{unit} {row.line} has {len(row.cells)} cells, but the others have {width}. "
                     "Correct it, put text that holds the separator in quotes, or pass --separator."
                 )
-            if not cells or (is_remark and width > 2 and not every_record):
+            if not cells or (is_remark and width > 2 and not hints.every_record):
                 skipped.append(row.line)
                 continue
             # Between the cells of a single column, an empty line is a gap.
-            if width == 1 and every_record:
+            if width == 1 and hints.every_record:
                 lines.extend(empty_lines)
                 yield from [""] * len(empty_lines)
             empty_lines.clear()
@@ -117,23 +120,23 @@ def _records(
     return np.fromiter(all_cells(), "T").reshape(-1, width), lines
 
 
-def _find_end(cells: np.ndarray) -> tuple[int, list[int]]:
+def _find_end(cells: np.ndarray, hints: Hints) -> tuple[int, list[int]]:
     """How many rows stand above the blank ones and the footers, and which are footers."""
     footers = []
     for k in range(len(cells) - 1, 0, -1):
         if "".join(cells[k]).strip():
-            if not _ends_with_footer(cells[: k + 1]):
+            if not _ends_with_footer(cells[: k + 1], hints):
                 return k + 1, footers
             footers.append(k)
     return min(len(cells), 1), footers
 
 
-def _ends_with_footer(cells: np.ndarray) -> bool:
+def _ends_with_footer(cells: np.ndarray, hints: Hints) -> bool:
     """Whether the last row is a footnote, or a word such as Total and then numbers."""
     (k, first), *rest = ((k, word(cell)) for k, cell in enumerate(cells[-1]) if cell.strip())
     is_sum = first.rstrip(":") in _TOTALS and all(is_number(w) or w in NUMBER_GAPS for _, w in rest)
     is_prose = k == 0 and not rest and cells.shape[1] > 2 and " " in first
-    if not (is_sum or is_prose):
+    if first in hints.categories or not (is_sum or is_prose):
         return False
     # A category would repeat, and an id would have no more words than the others.
     above = set(map(word, set(cells[:-1, k])))

@@ -80,8 +80,8 @@ def numbers(cells: "pd.Series", notation: Notation | None) -> tuple[np.ndarray, 
         values = np.array([_value(cell, marks[0], notation) for cell in found]) / unit
         spelled, gaps = (notation.spelled, NUMBER_GAPS) if notation else (str, GAPS)
         if notation and notation.dates:
-            written = [k for k, cell in enumerate(found) if isinstance(cell, str)]
-            values[written] = days([spelled(found[k]) for k in written], notation.dates)
+            written = [k for k, cell in enumerate(found) if isinstance(cell, str | pd.Period)]
+            values[written] = days([spelled(str(found[k])) for k in written], notation.dates)
         unread = np.flatnonzero(np.isnan(values))
         texts = [k for k in unread if spelled(text_of(found[k])).casefold() not in gaps]
         values, is_text = values[codes], np.isin(codes % len(found), texts)

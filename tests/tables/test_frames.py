@@ -244,3 +244,9 @@ def test_a_bad_frame_is_named(table, error, message):
 def test_a_value_in_another_notation_is_no_gap(cells, other, cause):
     with pytest.raises(ValueError, match=f"'a' holds '{other}', but {cause}"):
         learn_encoding("a", pd.Series(cells)).encode(pd.Series([other]))
+
+
+def test_daily_periods_are_dates():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=N)})
+    periods = days.assign(day=days.day.dt.to_period("D"))
+    np.testing.assert_allclose(jb.prepare(KEY, periods).X, jb.prepare(KEY, days).X)

@@ -118,3 +118,12 @@ def test_sparse_rows_need_not_mention_every_feature(read, features):
     data = read("".join(f"{k % 2} 1:{k} 2:{k % 5} 3:{k % 3}\n" for k in range(N)))
     for feature_map in (trained(data)[0], jb.prepare(KEY, data.X.to_numpy()).feature_map):
         np.testing.assert_array_equal(features(feature_map, "1 2:4\n"), feature_map([[0, 4, 0]]))
+
+
+def test_a_known_category_is_neither_a_total_nor_a_footnote(features):
+    table = pd.DataFrame({"grade": ["good", "average", "very poor"] * 10, "a": 1.5, "b": 2.5})
+    feature_map = jb.prepare(KEY, table).feature_map
+    for last, count in [("average,1,2", 2), ("very poor,,", 2), ("Total,1,2", 1)]:
+        assert len(features(feature_map, f"grade,a,b\ngood,1,2\n{last}\n")) == count
+    with pytest.raises(InputError, match="line 3 has 1 cells"):
+        features(feature_map, "grade,a,b\ngood,1,2\naverage\ngood,1,2\n")
