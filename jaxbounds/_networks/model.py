@@ -162,12 +162,12 @@ def _stay_apart(model: Model, params: Params, X: Rows, batches: Array) -> Array:
             return alone(numbers)
 
     def compared(numbers: Array) -> tuple[Array, Array]:
-        # The batch, and twice more with every other row replaced.
-        even = np.arange(len(numbers)) % 2 == 0
-        others = jnp.where(even, numbers, numbers[0]), jnp.where(even, numbers[1], numbers)
-        batch, evens, odds = lax.map(together, jnp.stack([numbers, *others]))
+        # The batch, and twice more with a random half of the rows replaced.
+        half = np.random.default_rng(0).permutation(len(numbers)) % 2 == 0
+        others = (jnp.where(kept, numbers, numbers[kept.argmax()]) for kept in (half, ~half))
+        batch, first, second = lax.map(together, jnp.stack([numbers, *others]))
         excess = jnp.maximum(
-            _excess(jnp.where(even[:, None], evens, odds), batch, _SAME_SHAPE_TOLERANCE),
+            _excess(jnp.where(half[:, None], first, second), batch, _SAME_SHAPE_TOLERANCE),
             _excess(alone(numbers), batch, _NARROW_TOLERANCE if is_narrow else _TOLERANCE),
         )
         # The two best scores decide, so a class that is masked by a large constant sets no scale.

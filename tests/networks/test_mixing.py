@@ -25,7 +25,13 @@ def by_place(w, rows):
     return table(w, rows) + 0.02 * (np.arange(len(rows)) % 2)[:, None]
 
 
-@pytest.mark.parametrize("apply", [faint, in_bfloat16, beside_one_late_row, by_place, masked(-1e3)])
+def two_rows_on(w, rows):
+    return table(w, rows) + 1e-3 * jnp.roll(table(w, rows), 2, axis=0)
+
+
+@pytest.mark.parametrize(
+    "apply", [faint, in_bfloat16, beside_one_late_row, by_place, two_rows_on, masked(-1e3)]
+)
 def test_rows_that_influence_each_other_are_refused(apply):
     X, y, Q = noisy_labels()
     X[999] = TOKENS
