@@ -1,5 +1,6 @@
 """Gradient descent on γ and on a class's constants, with optax."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,9 +15,10 @@ from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid
 from jaxbounds._linear.tuning import stretched
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
+from jaxbounds._numerics.host_numbers import keeping_digits, loses_digits, sensitive_types
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
 from jaxbounds._numerics.precision import same_floats
-from jaxbounds._numerics.retrace import in_shard_map, keeping_digits, retraced
+from jaxbounds._numerics.retrace import in_shard_map, retraced, snapshot
 from jaxbounds._numerics.sealing import varying_alike
 from jaxbounds._numerics.steps import refusing_derivative
 
@@ -64,8 +66,8 @@ def descend_gamma(
         objective: Returns a scalar, under `jax.jit`. A step to a point where it is not finite is
             taken back, and later ones halved.
         gamma: (K,), the start, where the objective has to be finite.
-        args: Further numbers, arrays or classes for the objective. They keep all their digits,
-            so each new Python number compiles again, and a JAX scalar does not.
+        args: Further numbers, arrays or classes for the objective. They keep all their digits.
+            A new number compiles again only if Python or NumPy computes with it, as in `1 - a`.
         optimizer: Any optax optimizer. By default Adam, at a rate that falls from 0.2.
         steps: How many steps to take.
 
@@ -90,7 +92,7 @@ def descend_gamma(
         path = safe.nan_unless(~jnp.isnan(values[0]), jax.nn.softmax(logits[None] + moves))
         return Descent(path[values.argmin()], values.min(), path, values)
 
-    return _call_compiled(run, same_floats(gamma), tuple(args))
+    return _call_compiled(run, objective, same_floats(gamma), tuple(args))
 
 
 def descend_constants(
@@ -124,7 +126,7 @@ def descend_constants(
         path = jax.vmap(lambda moves: lengthened(F, moves).constants)(moves)
         return Descent(moves[values.argmin()], values.min(), path, values)
 
-    found = _call_compiled(run, F, tuple(args))
+    found = _call_compiled(run, objective, F, tuple(args))
     # Outside the compiled code, the class's matrices keep all their digits.
     return Descent(lengthened(F, found.best), found.value, found.path, found.values)
 
@@ -136,15 +138,20 @@ def _check_settings(objective: Any, optimizer: Any, steps: Any) -> None:
     checks.static_count("steps", steps)
 
 
-def _call_compiled(function: Callable[..., Descent[Array]], *arguments: Any) -> Descent[Array]:
-    """The host's 64-bit numbers reach the function as they are, since tracing would round them."""
+def _call_compiled(
+    run: Callable[..., Descent[Array]], objective: Callable[..., Array], *arguments: Any
+) -> Descent[Array]:
+    """The host's 64-bit numbers reach `run` as they are, where tracing would change a result."""
     leaves, tree = jax.tree.flatten_with_path(refusing_derivative(arguments, _NO_DERIVATIVE))
 
-    def with_traced(traced: dict[int, Any]) -> Descent[Array]:
-        return function(*tree.unflatten(traced.get(k, x) for k, (_, x) in enumerate(leaves)))
+    def joined(on_host: dict[int, Any], traced: dict[int, Any]) -> Any:
+        return tree.unflatten(map((on_host | traced).get, range(len(leaves))))
 
-    def attempt(on_host: set[int]) -> Descent[Array]:
-        return retraced(with_traced)({k: x for k, (_, x) in enumerate(leaves) if k not in on_host})
+    def others(on_host: dict[int, Any]) -> dict[int, Any]:
+        return {k: leaf for k, (_, leaf) in enumerate(leaves) if k not in on_host}
+
+    def attempt(on_host: dict[int, Any]) -> Descent[Array]:
+        return retraced(lambda traced: run(*joined(on_host, traced)))(others(on_host))
 
     def would_round(path: Any, leaf: Any) -> bool:
         dtype = leaf.dtype if hasattr(leaf, "dtype") else np.dtype(type(leaf))
@@ -152,7 +159,28 @@ def _call_compiled(function: Callable[..., Descent[Array]], *arguments: Any) -> 
         is_constant = path[-1] == jax.tree_util.GetAttrKey("constant") and not np.ndim(leaf)
         return dtype != jax.dtypes.canonicalize_dtype(dtype, True) and not is_constant
 
-    return keeping_digits(attempt, {k for k, pair in enumerate(leaves) if would_round(*pair)})
+    wide = {k: leaf for k, (path, leaf) in enumerate(leaves) if would_round(path, leaf)}
+    kept = {k: x for k, x in wide.items() if np.ndim(x) or loses_digits(np.asarray(x), ())}
+    settings = {k: x for k, x in wide.items() if k not in kept}
+
+    def value(settings: dict[int, Any], traced: dict[int, Any]) -> Array:
+        start, args = joined(kept, settings | traced)
+        return objective(start, *args)
+
+    # A traced number needs no new compilation.
+    is_safe = settings and _goes_straight_to_jax(value, settings, others(wide))
+    return keeping_digits(attempt, kept if is_safe else wide)
+
+
+def _goes_straight_to_jax(function: Callable[..., Any], numbers: dict, *others: Any) -> bool:
+    """Whether `function(numbers, *others)` does nothing on the host that needs their digits."""
+    try:
+        traced, _ = snapshot(function, numbers, *others)
+    except Exception:  # A number may set a shape or a branch, or go to `math`.
+        return False
+    jaxpr = traced.program.jaxpr
+    is_on_host = [isinstance(c, np.ndarray) for c in traced.constants] + [True] * len(numbers)
+    return not sensitive_types(jaxpr, itertools.compress(jaxpr.invars, is_on_host))
 
 
 def lengthened(F: LinearClass, logs: Array) -> LinearClass:

@@ -4,7 +4,6 @@
 become arguments, and all else that it reads shows in the digest of its program.
 """
 
-import contextlib
 import functools
 import hashlib
 import math
@@ -24,10 +23,7 @@ from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.trees import STATIC
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
 
-# What a function raises on a NumPy array where it needs `.at` or a traced index.
-_NEEDS_JAX = AttributeError, jax.errors.TracerArrayConversionError
 _LACK_OF_MEMORY = re.compile(
     "resource.exhausted|out.of.memory|bad_alloc|alloc_failed|failed to allocate", re.IGNORECASE
 )
@@ -113,18 +109,6 @@ def retraced(function: Function, light: bool = False) -> Function:
 @functools.partial(compiled, static_argnums=0, size=lambda light, *_: 1 if light else math.inf)
 def run_snapshot(light: bool, function: Snapshot, *arguments: Any) -> Any:
     return function(*arguments)
-
-
-def keeping_digits(attempt: Callable[[set[int]], Result], wanted: set[int]) -> Result:
-    """`attempt(on_host)`, where as many of the `wanted` arguments stay on the host as it allows."""
-    with contextlib.suppress(*_NEEDS_JAX):
-        return attempt(wanted)
-    on_host, result = set(), attempt(set())
-    for k in wanted:
-        with contextlib.suppress(*_NEEDS_JAX):
-            result = attempt(on_host | {k})
-            on_host.add(k)
-    return result
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -79,12 +79,6 @@ class Case(NamedTuple):
         return self.layout.arguments(self.arrays)
 
 
-def device_type(dtype: Any) -> np.dtype:
-    """The type that JAX computes in, under the present x64 flag."""
-    longest = {np.longdouble: np.float64, np.clongdouble: np.complex128}
-    return np.dtype(jax.dtypes.canonicalize_dtype(longest.get(np.dtype(dtype).type, dtype)))
-
-
 def pack_shared(arguments: Mapping[str, Any]) -> Case:
     """Arrays go into slots, and everything else is static."""
     return _flattened(dict(arguments), traces_numbers=False)

@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbounds._numerics.host_numbers import device_type
 from jaxbounds._numerics.precision import subtracted
-from jaxbounds._sweep.cases import Case, Static, device_type, pack_shared
+from jaxbounds._sweep.cases import Case, Static, pack_shared
 from jaxbounds._sweep.task import Task
 
 # Release 0.1 rounded the rows of these terms before it combined them. A class now holds the result.

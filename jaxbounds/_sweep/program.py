@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
 import math
 import uuid
@@ -16,12 +17,14 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxbounds._numerics.chunks import scan_in_chunks
 from jaxbounds._numerics.compilation import CPU_OPTIONS
+from jaxbounds._numerics.host_numbers import device_type
 from jaxbounds._numerics.padding import padded
 from jaxbounds._numerics.precision import enable_x64
 from jaxbounds._numerics.retrace import Program, Snapshot, array_digest, snapshot
 from jaxbounds._sweep.batches import Batch
-from jaxbounds._sweep.cases import Layout, device_type
+from jaxbounds._sweep.cases import Layout
 from jaxbounds._sweep.digits import Trace, in_fewest_bits
+from jaxbounds._sweep.integers import may_wrap
 from jaxbounds._sweep.task import Task
 
 _EACH, _ALL = PartitionSpec("cases"), PartitionSpec()
@@ -120,9 +123,12 @@ class Runner:
         return compute
 
     def would_round(self, batch: Batch) -> bool:
-        own = [array for case in batch.cases for array in case.arrays]
-        points = [value for values in self.task.points.values() for value in values]
-        return self.traced(batch.layout).would_round([*self.task.common.arrays, *points, *own])
+        """Whether compiled code could give other numbers than a plain loop."""
+        inputs: list[Any] = [[array] for array in self.task.common.arrays]
+        inputs += zip(*(case.arrays for case in batch.cases), strict=True)
+        inputs += self.task.points.values()
+        trace = self.traced(batch.layout)
+        return may_wrap(trace.function, inputs) or trace.would_round(itertools.chain(*inputs))
 
     def call_in_a_loop(self, batch: Batch) -> Callable[[], list[np.ndarray]]:
         """Like `prepare`, by eager calls. They run at once, under this thread's JAX settings."""

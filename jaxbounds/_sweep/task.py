@@ -1,12 +1,12 @@
 """The function of a sweep, with the arguments that all cases share."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxbounds._numerics.retrace import keeping_digits
+from jaxbounds._numerics.host_numbers import keeping_digits
 from jaxbounds._sweep.cases import Case, Layout, pack_shared
 
 
@@ -37,8 +37,12 @@ class Task:
         """As a plain loop would."""
         arrays = self.arrays(case.arrays, point)
 
-        def attempt(on_host: Container[int]) -> Any:
-            given = (a if k in on_host else jax.device_put(a) for k, a in enumerate(arrays))
+        def attempt(on_host: dict[int, Any]) -> Any:
+            given = (
+                on_host[k] if k in on_host else jax.device_put(a) for k, a in enumerate(arrays)
+            )
             return self.call(case.layout, case.position, *given)
 
-        return keeping_digits(attempt, set(range(len(arrays))))
+        # Python's integers do not overflow, and have negative powers.
+        plain = (int(a) if not a.ndim and a.dtype == np.int64 else a for a in arrays)
+        return keeping_digits(attempt, dict(enumerate(plain)))

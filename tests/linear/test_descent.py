@@ -167,3 +167,31 @@ def test_bad_input_is_named():
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("host", "number", "expected"),
+    [
+        (lambda a: 1e10 * (1 - a), 1 - 1e-10, 1),
+        (lambda a: (np.array([1.7e9 + 1]) - a)[0], 1.7e9, 1),
+        (lambda k: 10**-k, 2, 0.01),
+        (np.log, 2.0, np.log(2)),
+    ],
+)
+def test_the_host_computes_with_the_numbers_as_they_are(host, number, expected):
+    descent = jb.descend_gamma(lambda g, a: g[0] * host(a), [1], args=(number,), steps=1)
+    assert_allclose(descent.value, expected, rtol=1e-5)
+
+
+def test_an_array_keeps_its_digits_until_jax_indexes_it():
+    args = (1.7e9 + np.arange(2.0),)
+    descent = jb.descend_gamma(lambda g, t: (t - t[0])[g.argmax()], [1, 2], args=args, steps=1)
+    assert descent.value == 1
+
+
+def test_a_number_that_only_jax_reads_is_traced():
+    def objective(gamma, weight):
+        assert isinstance(weight, jax.core.Tracer), "each new weight would compile again"
+        return weight * gamma[0]
+
+    assert_allclose(jb.descend_gamma(objective, [1], args=(0.1,), steps=1).value, 0.1, rtol=1e-6)

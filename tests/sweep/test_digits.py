@@ -135,3 +135,37 @@ def test_integers_that_floats_would_change_fail_their_case(rounded):
     kept = pd.DataFrame({"time": [2**60, 0], "size": 2.0**70})
     with pytest.warns(UserWarning, match="case 0: .*no type of 64 bits"):
         close(jb.sweep(lambda X: X.min(), [{"X": rounded}, {"X": kept}]), [np.nan, 0])
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "expected"),
+    [
+        (lambda x: 10**-x, 3, 0.001),
+        (lambda x: 2.0**70 / 2**x, 70, 1),
+        (lambda x: 27e18 / x**3, 3_000_000, 1),
+        (lambda x: 27e18 / (x * x * x), 3_000_000, 1),
+        (lambda x: x.sum(), np.full(512, 2**23, np.int32), 2**32),
+        (lambda x: x.prod(), np.full(4, 1000, np.int32), 10**12),
+        (lambda x: (x - x.mean()).max(), np.array([1, 3], np.int32) + 1_700_000_000, 1),
+    ],
+)
+def test_integers_are_neither_wrapped_nor_rounded_where_a_plain_loop_keeps_them(fn, x, expected):
+    close(jb.sweep(fn, [{"x": x}]), [expected])
+    close(jb.sweep(fn, [{}], grid={"x": [x]}), [[expected]])
+
+
+def test_ordinary_integers_stay_in_batches():
+    def fn(y, pixels, seed):
+        assert isinstance(y, jax.core.Tracer), "the cases run one by one"
+        return (2 * y - 1).sum() + (pixels - 1).mean() + (1000 * seed + 1) % 7
+
+    case = {"y": np.ones(3, np.int32), "pixels": np.full(2, 255, np.uint8), "seed": 7}
+    close(jb.sweep(fn, [case]), [258])
+
+
+def test_an_array_keeps_its_digits_until_jax_indexes_it():
+    def fn(t, key):
+        late = (t - 1.7e9).at[0].set(0 * jax.random.normal(key))
+        return late + jax.lax.map(lambda k: (t - t[0])[k], jnp.arange(3))
+
+    close(jb.sweep(fn, [{"t": 1.7e9 + np.arange(3.0)}], key=jax.random.key(0)), [[0, 2, 4]])
