@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.core import Tracer
 
 from jaxbounds._numerics.kinds import register_kind
@@ -16,9 +15,10 @@ from jaxbounds._numerics.trees import STATIC
 @register_kind
 @dataclass(frozen=True, eq=False)
 class Bits:
-    """The last axis holds the low word, then the high one."""
+    """Two arrays, since the compiler fuses those with their uses, and a stack not."""
 
-    words: Array
+    low: Any
+    high: Any
     dtype: np.dtype = field(metadata=STATIC)
 
 
@@ -30,7 +30,7 @@ def packed(tree: Any) -> Any:
         if not _is_64_bit(leaf):
             return leaf
         whole = lax.bitcast_convert_type(leaf, np.uint64)
-        return Bits(jnp.stack([whole, whole >> 32], -1).astype(np.uint32), leaf.dtype)
+        return Bits(whole.astype(np.uint32), (whole >> 32).astype(np.uint32), leaf.dtype)
 
     return jax.tree.map(pack, tree)
 
@@ -40,8 +40,8 @@ def packed_on_host(leaf: Any) -> Any:
     if not _is_64_bit(leaf) or isinstance(leaf, Tracer):
         return leaf
     array = np.asarray(leaf, leaf.dtype.newbyteorder("<"), order="C")
-    words: Any = array.reshape(-1).view("<u4").reshape(*array.shape, 2)
-    return Bits(words, np.dtype(leaf.dtype.type))
+    words = array.reshape(-1).view("<u4").reshape(*array.shape, 2)
+    return Bits(words[..., 0], words[..., 1], np.dtype(leaf.dtype.type))
 
 
 def unpacked(tree: Any) -> Any:
@@ -50,7 +50,7 @@ def unpacked(tree: Any) -> Any:
     def unpack(node: Any) -> Any:
         if not isinstance(node, Bits):
             return node
-        low, high = (node.words[..., i].astype(np.uint64) for i in range(2))
+        low, high = node.low.astype(np.uint64), node.high.astype(np.uint64)
         return lax.bitcast_convert_type(low | high << 32, node.dtype)
 
     return jax.tree.map(unpack, tree, is_leaf=lambda node: isinstance(node, Bits))

@@ -10,6 +10,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxbounds._numerics.chunks import chunked_under_vmap
+
 Problem = TypeVar("Problem")
 Solution = TypeVar("Solution")
 Value = TypeVar("Value")
@@ -49,20 +51,43 @@ def _with_derivative(solve: Callable, surrogate: Callable) -> Callable:
 
     def derivative(primals: Any, tangents: Any) -> Any:
         value, solution = solve(*primals)
-        # Leaves that do not move are kept out, so no work is spent on their zero tangents.
-        leaves, tree = jax.tree.flatten(primals[0])
-        changes = tree.flatten_up_to(tangents[0])
-        moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+        moved, changes, with_moved = _moving(primals[0], tangents[0])
 
-        def along_moving(*moved: jax.Array) -> Any:
-            replaced = dict(zip(moving, moved, strict=True))
-            whole = [replaced.get(i, leaf) for i, leaf in enumerate(leaves)]
-            return surrogate(tree.unflatten(whole), solution)
+        def along_moving(moved: list[Array]) -> Any:
+            return surrogate(with_moved(primals[0], moved), solution)
 
-        _, change = jax.jvp(along_moving, [leaves[i] for i in moving], [changes[i] for i in moving])
-        return (value, solution), change
+        return (value, solution), jax.jvp(along_moving, [moved], [changes])[1]
 
     wrapped = jax.custom_jvp(lambda problem: solve(problem))
+    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return wrapped
+
+
+def _moving(tree: Any, tangents: Any) -> tuple[list[Array], list[Array], Callable]:
+    """The leaves that move, their tangents, and a function that replaces them in such a tree."""
+    leaves, structure = jax.tree.flatten(tree)
+    changes = structure.flatten_up_to(tangents)
+    moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+
+    def with_moved(tree: Any, moved: list[Array]) -> Any:
+        replaced = dict(zip(moving, moved, strict=True))
+        return structure.unflatten(replaced.get(i, x) for i, x in enumerate(jax.tree.leaves(tree)))
+
+    return [leaves[i] for i in moving], [changes[i] for i in moving], with_moved
+
+
+def with_chunked_gradient(function: Callable[..., Array], width: int) -> Callable[..., Array]:
+    """A scalar function. Under `vmap` its gradient is taken in chunks, and is all that is kept."""
+
+    def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        moved, changes, with_moved = _moving(primals, tangents)
+        gradient = jax.grad(lambda moved, primals: function(*with_moved(primals, moved)))
+        chunked = jax.custom_jvp(lambda *x: chunked_under_vmap(gradient, width)(*x))
+        chunked.defjvp(lambda primals, tangents: jax.jvp(gradient, primals, tangents))
+        value, pairs = wrapped(*primals), zip(chunked(moved, primals), changes, strict=True)
+        return value, sum((slope * change).sum().astype(value.dtype) for slope, change in pairs)
+
+    wrapped: Any = jax.custom_jvp(function)
     wrapped.defjvp(derivative, symbolic_zeros=True)
     return wrapped
 

@@ -88,6 +88,13 @@ def eigh(A: Array) -> tuple[Array, Array]:
     return jnp.where(good, values, jnp.nan), vectors
 
 
+@one_at_a_time_on_cpu
+def svd(M: Array) -> tuple[Array, Array, Array]:
+    """The thin singular value decomposition."""
+    left, singular, axes = jnp.linalg.svd(M, full_matrices=False)
+    return left, singular, axes
+
+
 def cholesky_solver(A: Array) -> Callable[[Array], Array]:
     """Solves with A, of which it reads the upper triangle. That layout saves LAPACK a copy."""
     factor = one_at_a_time_on_cpu(lambda A: lax.linalg.cholesky(A.T, symmetrize_input=False).T)

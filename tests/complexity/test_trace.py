@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 
 import jaxbounds as jb
 from tests import oracles
@@ -242,3 +243,15 @@ def test_a_best_weight_near_0_is_found_beside_columns_of_unlike_scales():
         truth = np.sqrt(np.linalg.solve(A, Y.T @ Y).trace(axis1=1, axis2=2).min()) / len(X)
         bound = jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, 1.0))
         np.testing.assert_allclose(bound, truth, rtol=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0.0, 1e4])
+@pytest.mark.parametrize("rank", [1, 5])
+def test_an_equality_of_few_dependent_rows_is_resolved(rank, offset):
+    rng = np.random.default_rng(0)
+    U = rng.integers(-9, 9, (12, rank)) @ rng.integers(-9, 9, (rank, 200)) + offset
+    span = scipy.linalg.orth(U.T, rcond=1e-10)
+    for X in (rng.normal(size=(7, 200)), rng.integers(-9, 9, (7, 12)) @ U):
+        truth, of_ball = (np.linalg.norm(rows) / 7 for rows in (X - X @ span @ span.T, X))
+        bound = jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, 0.0))
+        assert truth - 1e-12 * of_ball <= bound <= truth + 1e-6 * of_ball

@@ -1,7 +1,5 @@
 """A ball and a factor of few rows, in the span of those rows. No p × p matrix is built."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -38,7 +36,7 @@ def finish(options: Options, problem: Problem, proposal: None) -> Bracket:
         inequalities.append(Inequality(jnp.zeros((1, p)), None, jnp.ones(1), 2, False))
     moving = inequalities, V
     (F, X), ((ball, other), V) = lax.stop_gradient(((problem.F, problem.X), moving))
-    left, singular, axes = _svd(other.matrix)
+    left, singular, axes = linalg.svd(other.matrix)
     singular = jnp.where(singular > _NULL * singular[0], singular, 0)
     least = _RESOLVED * singular[0] * ball.bound[0]
     radii = jnp.maximum(jnp.hstack([ball.bound, jnp.maximum(other.bound, least)]), _TINY)
@@ -72,12 +70,6 @@ def finish(options: Options, problem: Problem, proposal: None) -> Bracket:
     fixed = axes, radii, optimum, prices, safe.divide(units**2, hessian)
     beta = None if options.on_average else with_derivative(beta, _of_beta, moving, fixed)
     return Bracket(upper, lower, beta, 2 * is_thin * radii[1] * jnp.linalg.norm(y, axis=1))
-
-
-@linalg.one_at_a_time_on_cpu
-def _svd(M: Any) -> tuple[Array, Array, Array]:
-    left, singular, axes = jnp.linalg.svd(M, full_matrices=False)
-    return left, singular, axes
 
 
 # The checkpoint leaves the work to the backward pass, which skips it if β is not used.

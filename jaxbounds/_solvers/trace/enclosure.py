@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxbounds._classes.blocks import Factor
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics.chunks import chunked_under_vmap, for_any_element, sum_in_chunks
-from jaxbounds._numerics.envelope import optimal_value
+from jaxbounds._numerics.envelope import optimal_value, with_chunked_gradient
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.trace import envelope, low_rank, passes, shared
 from jaxbounds._solvers.trace.dependent import redundant_columns
@@ -71,9 +71,15 @@ def enclosure(
         weights, solution = optimal_value(solve, envelope.weights_near, arguments)
         root = solution.image.root
     else:
-        root, solution = optimal_value(solve, envelope.root_near, arguments, envelope.followed)
+        near = with_chunked_gradient(envelope.root_near, _width(E))
+        root, solution = optimal_value(solve, near, arguments, envelope.followed)
         weights = _weights(solution) if weights is None else weights
     return Enclosure(root, weights[:count], solution.image.moment, solution.image.slack)
+
+
+def _width(E: Ellipsoids) -> int:
+    """The floats that one element of a batch needs."""
+    return 4 * E.p**2
 
 
 def _weights(solution: Any) -> Array:
@@ -89,7 +95,7 @@ def _solution(arguments: Arguments, tolerance: float) -> Any:
     X, E, gamma = arguments
     is_pair = gamma is None and E.count == 2 and E.is_factored.all() and not low_rank.is_low_rank(E)
     for_one_class = (lambda E, _: shared.solver_for(E, tolerance)) if is_pair else None
-    solution: Any = chunked_under_vmap(solve, 4 * E.p**2, for_one_class)(X, E, gamma)
+    solution: Any = chunked_under_vmap(solve, _width(E), for_one_class)(X, E, gamma)
     # No allowance is needed where X is exactly 0.
     root = solution.image.root
     is_odd = for_any_element(~((root > 1e-60) & (root < jnp.inf)))

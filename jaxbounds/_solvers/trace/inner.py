@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbounds._classes.ellipsoids import Ellipsoids
-from jaxbounds._numerics import linalg
+from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.trace import low_rank, passes
@@ -17,7 +17,8 @@ def inner_bases(X: Array, E: Ellipsoids) -> tuple[Array, Array, Array]:
     """The radii with the equalities opened, then two rows of multipliers and their two bases."""
     Q, small = None, E
     if low_rank.is_low_rank(E, more_rows=len(X)):
-        Q = low_rank.span(jnp.vstack([E.stacked_rows(), widened(X)]))
+        rows = jnp.vstack([E.stacked_rows(), widened(X)])
+        Q, _ = linalg.qr(safe.divide(rows, jnp.abs(rows).max(1, keepdims=True)).T)
         X, small = dot(widened(X), Q), low_rank.restricted(E, Q)
     found = passes.solve(X, small, jnp.ones(1) if E.count == 1 else None, tolerance=1e-7)
     resolved = jnp.sqrt(found.constants)

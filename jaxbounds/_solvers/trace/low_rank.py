@@ -18,6 +18,10 @@ from jaxbounds._verified.ellipsoid import Image
 
 # Below this, p × p matrices are cheap, and they cope better with columns of unlike scales.
 _SMALL_DIMENSION = 128
+# Times √p, this share of a Gram matrix's norm is above its rounding, so dependent rows factor.
+_SHIFT = 1e-15
+# Below this share of a left side's range, a radius would let the span's rounding pass for rank.
+_RESOLVED = 1e-11
 
 
 class Solution(NamedTuple):
@@ -36,8 +40,14 @@ def is_low_rank(E: Ellipsoids, more_rows: int = 0) -> bool:
 
 
 def span(rows: Array) -> Array:
-    """Orthonormal columns that span the rows."""
-    return linalg.qr(safe.divide(rows, jnp.abs(rows).max(1, keepdims=True)).T)[0]
+    """Columns Q with QQᵀ near the projection on the rows' span, by shifted CholeskyQR3."""
+
+    def whitened(_: Array, rows: Array) -> Array:
+        G = dot(rows, rows.T)
+        shift = _SHIFT * rows.shape[1] ** 0.5 * jnp.abs(G).sum(1).max(initial=1)
+        return dot(linalg.inverse_root(G + shift * jnp.eye(len(G))).T, rows)
+
+    return lax.fori_loop(0, 3, whitened, safe.divide(rows, safe.norm(rows, axis=1)[:, None])).T
 
 
 def restricted(E: Ellipsoids, Q: Array) -> Ellipsoids:
@@ -64,11 +74,13 @@ def solve(X: Array, E: Ellipsoids, gamma: Array | None, tolerance: float) -> Sol
         rest = jnp.maximum(squares - jnp.square(along).sum(1), 1e-16 * squares)
         return along.at[:, -1].set(jnp.sqrt(rest))
 
-    small = restricted(E, Q)
+    small, radius = restricted(E, Q), jnp.where(E.is_ball, E.radii, jnp.inf).min()
+    least = _RESOLVED * radius * jnp.sqrt(small.diagonals().sum(1))
+    small = small.with_radii(jnp.maximum(E.radii, least))
     found = passes.solve(map_in_chunks(reduced, X, E.p), small, gamma, min(tolerance, 1e-11))
-    N, of_balls = ellipsoid.relative_rows(small, found.multipliers)
-    basis = found.basis * jnp.sqrt(of_balls)
-    coefficients = dot(Q, dot(basis, dot(N, basis).T))
+    # Nᵀ(I + NNᵀ)⁻¹. In any other basis, an equality's large N would magnify its rounding.
+    left, singular, axes = linalg.svd(ellipsoid.relative_rows(small, found.multipliers)[0])
+    coefficients = dot(Q, dot(axes.T * (singular / (1 + singular**2)), left.T))
     return _checked(X, E, gamma, found.multipliers, found.constants, coefficients)
 
 

@@ -1,5 +1,6 @@
 """The best γ of two ellipsoids with factors, which is a search over one number."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,7 +17,6 @@ _MAX_STEPS = 6
 _WELL_CONDITIONED = 1e3
 # An eigendecomposition resolves a change of λ₂/λ₁ by at most e to this power.
 _LONGEST_MOVE = 20.0
-_BISECTIONS = 40
 
 
 class Axes(NamedTuple):
@@ -41,7 +41,7 @@ def common_axes(problem: Problem, start: Array) -> Axes:
     return Axes(dot(T, vectors), jnp.clip(values, 0, 1), start, problem.raised_constants(start, T))
 
 
-def on_axes(axes: Axes, squares: Array) -> Proposal:
+def on_axes(axes: Axes, squares: Array, tolerance: float = 1e-13) -> Proposal:
     """Bisection on the slope, for a sample with these squared lengths along the axes."""
     _, b, start, constants = axes
     a, weights = 1 - b, start * constants
@@ -51,7 +51,7 @@ def on_axes(axes: Axes, squares: Array) -> Proposal:
         is_too_low = (slopes / jnp.square(a + jnp.exp(move) * b)).sum() > 0
         return move + jnp.where(is_too_low, _LONGEST_MOVE, -_LONGEST_MOVE) / 2.0 ** (step + 1)
 
-    move = lax.fori_loop(0, _BISECTIONS, halve, jnp.zeros(()))
+    move = lax.fori_loop(0, math.ceil(-math.log2(tolerance)) + 2, halve, jnp.zeros(()))
     parts = jnp.stack([a, jnp.exp(move) * b])
     is_slack = move * np.array([1, -1]) > 0.99 * _LONGEST_MOVE
     is_dropped = is_slack & ((parts / parts.sum(0)).max(1) < NEGLIGIBLE)

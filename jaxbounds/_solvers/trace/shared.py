@@ -31,7 +31,7 @@ def _solve(
     E: Ellipsoids, tolerance: float, axes: pair.Axes, grams: ellipsoid.Grams, X: Array
 ) -> passes.Solution:
     lengths = ellipsoid.sample_lengths(X, axes.basis)
-    found = pair.on_axes(axes, lengths.diagonals[0])
+    found = pair.on_axes(axes, lengths.diagonals[0], tolerance)
     scales = lax.rsqrt((found.multipliers[:, None] * grams.diagonals).sum(0))
     root, excess = ellipsoid.diagonal_root(lengths, grams, E.radii, found.multipliers, scales)
 
