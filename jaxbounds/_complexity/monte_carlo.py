@@ -120,9 +120,7 @@ def _complexity(
     wanted = Wanted(dtype, kind == "gaussian", draws <= _FEW_DRAWS, is_small)
     bounds = functools.partial(closed_forms, wanted, X, F, sums.mask)
     solve = functools.partial(_values, dtype, problem)
-    # The trace bound resolves a given matrix far better than the draws' basis does.
-    has_factors = all(term.is_norm for term in F.terms)
-    if has_factors and finds_sure_bounds(F, X.shape[1]) and not wanted.with_lower:
+    if finds_sure_bounds(F, X.shape[1]) and not wanted.with_lower:
         sure, values = None, solve()
     else:
         sure, values = side_by_side(bounds, solve) if is_small else (bounds(), solve())

@@ -79,7 +79,7 @@ def _moving(tree: Any, tangents: Any) -> tuple[list[Array], list[Array], Callabl
 def with_chunked_gradient(function: Callable[..., Array], width: int) -> Callable[..., Array]:
     """A scalar function. Under `vmap` its gradient is taken in chunks, and is all that is kept."""
 
-    def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def derivative(primals: Any, tangents: Any) -> Any:
         moved, changes, with_moved = _moving(primals, tangents)
         gradient = jax.grad(lambda moved, primals: function(*with_moved(primals, moved)))
         chunked = jax.custom_jvp(lambda *x: chunked_under_vmap(gradient, width)(*x))

@@ -89,7 +89,7 @@ def eigh(A: Array) -> tuple[Array, Array]:
 
 
 @one_at_a_time_on_cpu
-def svd(M: Array) -> tuple[Array, Array, Array]:
+def svd(M: Any) -> tuple[Array, Array, Array]:
     """The thin singular value decomposition."""
     left, singular, axes = jnp.linalg.svd(M, full_matrices=False)
     return left, singular, axes

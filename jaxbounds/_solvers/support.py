@@ -162,8 +162,9 @@ def _method(F: LinearClass, p: int) -> Any:
 
 
 def finds_sure_bounds(F: LinearClass, p: int) -> bool:
-    """Whether a mean's `Values` have `sure`. Without a ball, the trace bound can do better."""
-    return _method(F, p) is diagonal and any(term.is_round_ball for term in F.terms)
+    """Whether a mean's `Values` have `sure`. With a given matrix or no ball, it would be loose."""
+    has_ball = any(term.is_round_ball for term in F.terms)
+    return _method(F, p) is diagonal and has_ball and all(term.is_norm for term in F.terms)
 
 
 def _prepare(options: Options, given: Problem) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from jaxbounds._complexity.draws import signed_sums
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.conic import support as conic
 from jaxbounds._solvers.conic.program import factor
-from jaxbounds._solvers.ellipsoids.diagonal import quadrics_of
+from jaxbounds._solvers.ellipsoids.whitening import quadrics_of
 from jaxbounds._verified import pencil
 from jaxbounds._verified.feasible import feasible_points, lower_values
 from jaxbounds._verified.inequalities import inequalities_of

@@ -1,22 +1,28 @@
 """One or two ellipsoids of any kind, in a basis that makes both diagonal."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbounds._classes.ellipsoids import outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.chunks import fold_blocks, for_any_element, map_in_chunks
 from jaxbounds._numerics.precision import diagonal, dot, gram
 from jaxbounds._numerics.trees import chosen
-from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.conic.path import LEAST_WIDTH
 from jaxbounds._solvers.conic.program import factor
-from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil, is_raised, newton_step, radii_of
-from jaxbounds._solvers.ellipsoids.whitening import Basis, diagonalizing, resolution
+from jaxbounds._solvers.ellipsoids.derivative import of_beta, of_upper
+from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil
+from jaxbounds._solvers.ellipsoids.whitening import (
+    Basis,
+    diagonalizing,
+    is_raised,
+    quadrics_of,
+    resolution,
+)
 from jaxbounds._solvers.problem import Bracket, Options, Problem
 from jaxbounds._solvers.stages import with_derivative
 from jaxbounds._solvers.trace.enclosure import largest_entry
@@ -30,7 +36,7 @@ from jaxbounds._verified.feasible import (
     lower_values,
     nonconvex_share,
 )
-from jaxbounds._verified.inequalities import evened, inequalities_of
+from jaxbounds._verified.inequalities import inequalities_of
 from jaxbounds._verified.outward import norm_up
 from jaxbounds._verified.pencil import Quadric
 
@@ -46,23 +52,6 @@ class _Shared(NamedTuple):
     basis: Basis
     moment: Array | None = None
     step: Any = 1.0
-
-
-def quadrics_of(F: LinearClass, p: int) -> list[Quadric]:
-    quadrics = []
-    for block in outer_ellipsoids(F, p).blocks:
-        factors = block.factors
-        for k, radius in enumerate(block.radius):
-            if factors is None:
-                left, right = None, block.matrix  # pyright: ignore[reportAttributeAccessIssue]
-            elif not factors:
-                left = right = None
-            else:
-                rows = [M if len(block.radius) == 1 else M[k, None] for M in factors]
-                rows, radii = zip(*(evened(M, radius) for M in rows), strict=True)
-                left, right, radius = rows[0], rows[-1], radii[0]
-            quadrics.append(Quadric(left, right, radius))
-    return quadrics
 
 
 def prepare(options: Options, problem: Problem) -> tuple[_Shared, Any]:
@@ -108,23 +97,15 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     squares, thin = radii[:, None] ** 2, is_raised(radii, jnp.sqrt(diagonals.squares))
     pencil = Pencil.of(diagonals.low / squares, (diagonals.high - diagonals.low) / squares)
     length = verified.largest_length(diagonals, weights / radii**2)
-    sums_type, row_errors = float if summed is None else jnp.float32, sums.image_error(X, T)
-    if summed is None:
-        Y = map_in_chunks(lambda rows: sums.image(rows, T), X, len(T), sums.BLOCK_ROWS)
-        V, errors = directions.of(Y), directions.error(Y) * jnp.ones(len(T))
-        error, slack = directions.magnitude(row_errors) + jnp.linalg.norm(errors), 0.0
-    else:
-        V, moved = summed[0], sums.off_grid(X, T, summed[1], shared.step)
-        error, slack = 0.0, jnp.fmin(length * moved, jnp.inf)
+    V, error, slack = _directions_in_basis(shared, summed, length)
 
     start, tolerance, is_zero, sure = 0.0, EXACT, False, None
     if shared.moment is not None:
         # The trace bound is the value in the direction of the columns' lengths.
         (best,) = pencil.search(jnp.sqrt(diagonal(shared.moment))[None], 0.0, EXACT)
         multipliers = pencil.weights(best) / radii**2
-        image = verified.pencil_image(
-            diagonals, multipliers, shared.moment, len(X), norm_up(row_errors)
-        )
+        moved = norm_up(sums.image_error(X, T))
+        image = verified.pencil_image(diagonals, multipliers, shared.moment, len(X), moved)
         is_zero = largest_entry(X) == 0
         sure = jnp.where(is_zero, 0, image.root), jnp.where(is_zero, 0, largest_norm(image))
         start, tolerance = jnp.where(jnp.isfinite(best), best, 0), jnp.maximum(problem.tol, EXACT)
@@ -146,12 +127,9 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     upper, lower = verified.widened_by(upper, lower, error, length)
     beta = jnp.where(lower[:, None] > 0, dot(z, T.T), 0)
     if not F.is_convex:
-        size = jnp.where(lower[:, None] > 0, dot(jnp.abs(z), jnp.abs(T.T)), 0)
-        share = jax.vmap(lambda x, sizes: nonconvex_share(F, x, sizes, options.dtype))(beta, size)
-        lower = jnp.where(share >= 0, share * lower, jnp.where(holds_origin(F), 0, -jnp.inf))
-        beta = jnp.where(share[:, None] >= 0, share[:, None] * beta, 0)
+        lower, beta = _cut_back(F, lower, beta, dot(jnp.abs(z), jnp.abs(T.T)), options.dtype)
 
-    def on_equalities() -> tuple[Array, Array]:
+    def on_equalities() -> Any:
         """What is left of the class is one ellipsoid, in the null space of the thin form."""
         z = jnp.where(is_thin, 0, V * shared.step / others)
         z = safe.divide(z, safe.norm(z * jnp.sqrt(others), axis=1)[:, None])
@@ -165,41 +143,31 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
     if not options.has_interior:
         lower, beta = lax.cond(for_any_element(thin.any()), on_equalities, lambda: (lower, beta))
 
-    def of_upper(moving: tuple[LinearClass, Array], fixed: Any) -> Array:
-        directions, T, radii, (_, z, multipliers, _) = jax.tree.map(_finite, fixed)
-        radii = jnp.where(radii > 0, radii, 1)
-        U, pair = directions.of(dot(widened(moving[1]), T), sums_type), _pair(moving[0], len(T))
-        forms = [(dot(z, gram(*quadric.images(T))) * z).sum(1) for quadric in pair]
-        excess = jnp.stack(forms, axis=1) / radii**2 - radii_of(pair, radii) ** 2
-        return (U * z).sum(1) - (multipliers * excess).sum(1)
-
     moving, fixed = (problem.F, problem.X), (directions, T, radii, optimum)
-    upper = with_derivative(upper, of_upper, moving, fixed)
-    beta = None if options.on_average else with_derivative(beta, _of_beta, moving, fixed)
+    sums_type = float if summed is None else jnp.float32
+    upper = with_derivative(upper, functools.partial(of_upper, sums_type), moving, fixed)
+    beta = None if options.on_average else with_derivative(beta, of_beta, moving, fixed)
     floor = jnp.where(is_zero, jnp.inf, floor + 4 * error * length)
     return Bracket(upper, lower, beta, floor, slack=slack, sure=sure)
 
 
-def _pair(F: LinearClass, p: int) -> list[Quadric]:
-    quadrics = quadrics_of(F, p)
-    return [quadrics[0], quadrics[-1]]
+def _directions_in_basis(shared: _Shared, summed: Any, length: Array) -> tuple[Array, Any, Any]:
+    """In steps of the grid. Also the length of their errors, and the `slack` of a `Bracket`."""
+    problem, T = shared.problem, shared.basis.T
+    X, directions = lax.stop_gradient(problem.X), problem.directions
+    if summed is not None:
+        V, integers = summed
+        return V, 0.0, jnp.fmin(length * sums.off_grid(X, T, integers, shared.step), jnp.inf)
+    Y = map_in_chunks(lambda rows: sums.image(rows, T), X, len(T), sums.BLOCK_ROWS)
+    of_sums = jnp.linalg.norm(directions.error(Y) * jnp.ones(len(T)))
+    return directions.of(Y), directions.magnitude(sums.image_error(X, T)) + of_sums, 0.0
 
 
-def _finite(part: Array) -> Array:
-    """An unbounded class has no solution, and must not spoil the derivatives of others."""
-    return jnp.where(jnp.isfinite(part), part, 0) if part.dtype == float else part
-
-
-# The checkpoint leaves the work to the backward pass, which skips it if β is not used.
-@jax.checkpoint
-def _of_beta(moving: tuple[LinearClass, Array], fixed: Any) -> Array:
-    (F, V), (_, T, radii, optimum) = moving, fixed
-    pair = _pair(F, len(T))
-
-    def of_row(v: Array, z: Array, multipliers: Array, hessian: Array) -> Array:
-        def inverse(rows: Array) -> Array:
-            return dot(dot(rows, T) * jnp.where(hessian > 0, 1 / hessian, 0), T.T)
-
-        return newton_step(pair, radii, v, dot(T, z), multipliers, inverse)
-
-    return jax.vmap(of_row)(V, *optimum[1:])
+def _cut_back(
+    F: LinearClass, lower: Array, beta: Array, size: Array, dtype: Any
+) -> tuple[Array, Array]:
+    """The values and points, shrunk until they meet the terms that are not convex."""
+    size = jnp.where(lower[:, None] > 0, size, 0)
+    share = jax.vmap(lambda x, sizes: nonconvex_share(F, x, sizes, dtype))(beta, size)
+    lower = jnp.where(share >= 0, share * lower, jnp.where(holds_origin(F), 0, -jnp.inf))
+    return lower, jnp.where(share[:, None] >= 0, share[:, None] * beta, 0)

@@ -1,6 +1,5 @@
 """Two ellipsoids in coordinates where both are diagonal. A step of the search then costs O(p)."""
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,6 @@ from jax import Array, lax
 
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.precision import dot
-from jaxbounds._verified.pencil import Quadric
 
 _MAX_STEPS = 64
 # In log-odds: the longest step, and the farthest point short of an end.
@@ -18,8 +16,6 @@ _LONGEST_STEP, _FARTHEST = 8, 72.0
 EXACT = 1e-13
 # At a pole a Newton step cancels, so it is taken as if γ had stopped this far short of it.
 _SHORT_OF_POLE = 1e-8
-# What keeps the step finite where the two constraints are the same.
-_RIDGE = 1e-10
 
 
 class Optimum(NamedTuple):
@@ -131,39 +127,3 @@ class Pencil(NamedTuple):
             amount = jnp.where(stopped, jnp.maximum(sign * excess, 0) / gain[pole], 0)
             added += amount[:, None] * (jnp.arange(len(gain)) == pole)
         return added
-
-
-def is_raised(used: Array, radius: Array) -> Array:
-    """Whether the solver used a larger radius, and not only one that was rounded otherwise."""
-    return used > 1.000001 * radius
-
-
-def radii_of(quadrics: Sequence[Quadric], used: Array) -> Array:
-    """1 for each, with the derivative of its radius as a share of the one that was `used`."""
-    radii = jnp.stack([quadric.radius for quadric in quadrics])
-    return 1 + (radii - lax.stop_gradient(radii)) / used
-
-
-def newton_step(
-    quadrics: Sequence[Quadric],
-    used: Array,
-    v: Array,
-    beta: Array,
-    multipliers: Array,
-    inverse: Callable[[Array], Array],
-) -> Array:
-    """From one optimum β, whose derivative it has. `inverse` applies the Hessian's to rows."""
-
-    def excess(beta: Array) -> Array:
-        forms = jnp.stack([dot(*quadric.images(beta)) for quadric in quadrics])
-        return forms / used**2 - radii_of(quadrics, used) ** 2
-
-    normals, roots = jax.jacrev(excess)(beta), jnp.sqrt(multipliers)
-    free = inverse(v - dot(multipliers, normals))
-    normals = roots[:, None] * lax.stop_gradient(normals)
-    # The slacks switch off the constraints that are not active. A raised one is an equality.
-    is_equality = is_raised(used, jnp.stack([quadric.radius for quadric in quadrics]))
-    slacks = jnp.where(is_equality, 0, jnp.abs(lax.stop_gradient(excess(beta))))
-    (a, b), (_, d) = dot(normals, inverse(normals).T) + jnp.diag(slacks + _RIDGE)
-    solve = jnp.array([[d, -b], [-b, a]]) / (a * d - b * b)
-    return free - dot(dot(solve, roots * excess(beta) + dot(normals, free)), inverse(normals))

@@ -7,7 +7,9 @@ from jax import Array, lax
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import dot
 from jaxbounds._solvers.conic.program import factor
-from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil, is_raised, newton_step
+from jaxbounds._solvers.ellipsoids.derivative import newton_step
+from jaxbounds._solvers.ellipsoids.pencil import EXACT, Pencil
+from jaxbounds._solvers.ellipsoids.whitening import is_raised
 from jaxbounds._solvers.problem import Bracket, Options, Problem, lagrangian
 from jaxbounds._solvers.stages import with_derivative
 from jaxbounds._verified.feasible import Flatness, feasible_points, lower_values

@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbounds._classes.ellipsoids import outer_ellipsoids
+from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.precision import diagonal, dot, gram
 from jaxbounds._solvers.conic.newton import inverse_root
+from jaxbounds._verified.inequalities import evened
 from jaxbounds._verified.pencil import Quadric
 
 _MOST_PASSES = 12
@@ -32,6 +35,28 @@ class Basis(NamedTuple):
     T: Array
     radii: Array
     weights: Array
+
+
+def quadrics_of(F: LinearClass, p: int) -> list[Quadric]:
+    quadrics = []
+    for block in outer_ellipsoids(F, p).blocks:
+        factors = block.factors
+        for k, radius in enumerate(block.radius):
+            if factors is None:
+                left, right = None, block.matrix  # pyright: ignore[reportAttributeAccessIssue]
+            elif not factors:
+                left = right = None
+            else:
+                rows = [M if len(block.radius) == 1 else M[k, None] for M in factors]
+                rows, radii = zip(*(evened(M, radius) for M in rows), strict=True)
+                left, right, radius = rows[0], rows[-1], radii[0]
+            quadrics.append(Quadric(left, right, radius))
+    return quadrics
+
+
+def is_raised(used: Array, radius: Array) -> Array:
+    """Whether the solver used a larger radius, and not only one that was rounded otherwise."""
+    return used > 1.000001 * radius
 
 
 def diagonalizing(quadrics: Sequence[Quadric], p: int, are_squares: bool) -> Basis:
