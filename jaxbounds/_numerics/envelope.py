@@ -11,6 +11,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxbounds._numerics.chunks import chunked_under_vmap
+from jaxbounds._numerics.precision import power_of_two
+from jaxbounds._numerics.wide import widened
 
 Problem = TypeVar("Problem")
 Solution = TypeVar("Solution")
@@ -81,15 +83,31 @@ def with_chunked_gradient(function: Callable[..., Array], width: int) -> Callabl
 
     def derivative(primals: Any, tangents: Any) -> Any:
         moved, changes, with_moved = _moving(primals, tangents)
-        gradient = jax.grad(lambda moved, primals: function(*with_moved(primals, moved)))
+
+        def gradient(moved: list[Array], primals: Any) -> list[tuple[Array, Array]]:
+            slopes = jax.grad(lambda moved: function(*with_moved(primals, moved)))(widened(moved))
+            return [_in_units(*pair) for pair in zip(slopes, moved, strict=True)]
+
         chunked = jax.custom_jvp(lambda *x: chunked_under_vmap(gradient, width)(*x))
-        chunked.defjvp(lambda primals, tangents: jax.jvp(gradient, primals, tangents))
+        # Under `vmap`, the rule's results have to be batched like the function's.
+        chunked.defjvp(lambda x, changes: (chunked(*x), jax.jvp(gradient, x, changes)[1]))
         value, pairs = wrapped(*primals), zip(chunked(moved, primals), changes, strict=True)
-        return value, sum((slope * change).sum().astype(value.dtype) for slope, change in pairs)
+        return value, sum(
+            unit * (slope * change.astype(slope.dtype)).sum(dtype=value.dtype)
+            for (slope, unit), change in pairs
+        )
 
     wrapped: Any = jax.custom_jvp(function)
     wrapped.defjvp(derivative, symbolic_zeros=True)
     return wrapped
+
+
+def _in_units(slope: Array, leaf: Array) -> tuple[Array, Array]:
+    """A narrow leaf's slope is kept in float32, whose range it may leave, so it gets a unit."""
+    if leaf.dtype == jnp.float64:
+        return slope, jnp.ones(())
+    unit = power_of_two(jnp.abs(slope).max(initial=0))
+    return (slope / unit).astype(jnp.float32), unit
 
 
 def without_derivative(value: Array, inputs: Any, name: str) -> Array:

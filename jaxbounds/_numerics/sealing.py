@@ -167,7 +167,8 @@ def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, program: Any, wide
 def _recalled(compute: Callable[..., Any], arrays: Any, residuals: Any) -> Any:
     """The stored residuals. Bits have no derivative, so a second one computes them again."""
     recall = jax.custom_jvp(lambda _, residuals: unpacked(residuals))
-    recall.defjvp(lambda primals, tangents: jax.jvp(compute, primals[0], tangents[0]))
+    # Under `vmap` all stored ones are batched, and the rule's results have to match them.
+    recall.defjvp(lambda x, changes: (recall(*x), jax.jvp(compute, x[0], changes[0])[1]))
     return recall(arrays, residuals)
 
 

@@ -126,11 +126,11 @@ def solve_support(problem: Problem, dtype: np.dtype, on_average: bool) -> Values
 
 
 def _has_interior(F: LinearClass) -> bool:
-    """Whether concrete constants leave room around 0. Such a class needs a far smaller program."""
+    """Whether concrete numbers leave room around 0. Such a class needs a far smaller program."""
     radii = [term.constant for term in F.terms if term.is_ball]
-    if not radii or checks.is_traced([term.constant for term in F.terms]):
+    if not radii or checks.is_traced(F):
         return False
-    matrices = [x for x in jax.tree.leaves(F) if x.ndim == 2 and not checks.is_traced(x)]
+    matrices = [x for x in jax.tree.leaves(F) if x.ndim == 2]
     entry = max((np.abs(np.asarray(matrix, float)).max() for matrix in matrices), default=1)
     least = _ROOM * max(entry, 1) * np.asarray(radii[0], float).max()
     return all(np.asarray(x.constant).min() > least ** (2 if x.squared else 1) for x in F.terms)
@@ -218,9 +218,13 @@ def _finish(options: Options, prepared: tuple[Any, ...], proposal: Any) -> Value
             dtype
         )
     converged = is_closed(lower, tol) | (factor == 0)
-    upper, lower, slack, sure = jax.tree.map(
-        lambda part: part * factor / divisor, (upper, lower, slack * jnp.ones(()), sure)
-    )
+
+    def scaled(part: Array) -> Array:
+        # A point has the value 0, also where nothing was proved at the opened radius.
+        is_lost = (factor == 0) & (part == jnp.inf)
+        return jnp.where(is_lost, np.finfo(float).max, part) * factor / divisor
+
+    upper, lower, slack, sure = jax.tree.map(scaled, (upper, lower, slack * jnp.ones(()), sure))
     lower = lax.stop_gradient(round_down(lower, dtype))
     if not options.on_average:
         lower = without_derivative(lower, problem[:2], "Support.lower")

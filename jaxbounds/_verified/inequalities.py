@@ -21,6 +21,8 @@ from jaxbounds._verified.outward import INPUT_ROUNDINGS, UNDERFLOW, norm_up, rou
 _POWER_ROUNDINGS, _MOST_EXPONENT = 4096, 1e12
 # A solver resolves the rows of an equality down to this share of the largest.
 _UNEVEN = 2.0**-14
+# Scaling a smaller row up would magnify what underflow took from it beyond the allowances.
+_LEAST_ROW = 1e-100
 
 
 @register_kind
@@ -117,7 +119,9 @@ def evened(M: Array, bound: Array) -> tuple[Array, Array]:
     """
     sizes = lax.stop_gradient(jnp.abs(M).max(1, keepdims=True))
     is_kept = (bound != 0) | ((sizes == 0) | (sizes >= _UNEVEN * sizes.max())).all()
-    return M / jnp.where(is_kept, 1, power_of_two(sizes)), nan_slope_unless(is_kept, bound)
+    units = power_of_two(sizes)
+    is_exact = (sizes > _LEAST_ROW) & ((M / units == 0) == (M == 0)).all(1, keepdims=True)
+    return M / jnp.where(is_kept | ~is_exact, 1, units), nan_slope_unless(is_kept, bound)
 
 
 @jax.custom_jvp

@@ -255,3 +255,30 @@ def test_an_equality_of_few_dependent_rows_is_resolved(rank, offset):
         truth, of_ball = (np.linalg.norm(rows) / 7 for rows in (X - X @ span @ span.T, X))
         bound = jb.trace_bound(X, jb.ball(1.0) & jb.energy(U, 0.0))
         assert truth - 1e-12 * of_ball <= bound <= truth + 1e-6 * of_ball
+
+
+@pytest.mark.parametrize(("radius", "first_row", "rtol"), [(1e6, 1.0, 0.15), (1.0, 1e12, 1e-3)])
+def test_few_rows_bound_a_sample_in_their_span_far_below_the_ball(radius, first_row, rtol):
+    rng = np.random.default_rng(0)
+    U, mix = rng.normal(size=(12, 200)), rng.normal(size=(7, 12))
+    sizes, gamma = np.r_[first_row, np.ones(11)], np.geomspace(1e-14, 1, 3000)[:-1, None, None]
+    # In the coordinates Uβ.
+    A = gamma * np.linalg.inv(U @ U.T) / radius**2 + (1 - gamma) * np.diag(sizes**2)
+    truth = np.sqrt((np.linalg.inv(A) * (mix.T @ mix)).sum((1, 2)).min()) / 7
+    bound = jb.trace_bound(mix @ U, jb.ball(radius) & jb.energy(sizes[:, None] * U, 1.0))
+    np.testing.assert_allclose(bound, truth, rtol=rtol)
+
+
+def test_a_slope_that_passes_beyond_the_range_of_float32():
+    def relative(t, size):
+        F = jb.ball(9 * size) & jb.energy(t / size * jnp.eye(2), 1.0)
+        return jb.trace_bound(size * jnp.ones((1, 2)), F) / size**2
+
+    slopes = jax.jit(jax.vmap(jax.grad(relative), (None, 0)))(1.0, np.float32([1e-15, 1, 1e15]))
+    np.testing.assert_allclose(slopes, -np.sqrt(2), rtol=1e-4)
+
+
+def test_a_batch_of_slopes_has_a_derivative():
+    slopes = jax.vmap(jax.grad(lambda t: jb.trace_bound(t * jnp.ones((1, 4)), jb.ball(t))))
+    curvatures = jax.jit(jax.grad(lambda t: slopes(t).sum()))(jnp.array([1.0, 2.0]))
+    np.testing.assert_allclose(curvatures, 4, rtol=1e-4)

@@ -149,3 +149,28 @@ def test_a_point_that_an_indefinite_ellipsoid_cuts_back_has_no_derivative():
     slope = jax.jit(jax.grad(beta))
     assert np.isnan(slope(0.0, 1e-7))
     np.testing.assert_allclose(slope(0.0, 0.1), 0.2457, rtol=0.01)
+
+
+def in_a_ball(M, v, radius=1.0):
+    return jb.support(jb.ball(radius) & jb.energy(M, 0.0), v)
+
+
+def test_evening_the_rows_does_not_magnify_an_underflow():
+    v = np.array([3.0, -2, 0])
+    assert in_a_ball([[0, 0, 1], [2e-308, 3e-308, 0]], v).upper >= np.sqrt(13)
+    assert in_a_ball([[1, 0, 0], [1e160, 1e-160, 0]], v).lower == 0
+
+
+@pytest.mark.parametrize("size", [1e-100, 1e200])
+def test_a_ball_of_radius_0_gives_0_beside_rows_of_any_size(size):
+    result = in_a_ball(size * COARSE, V[0], radius=0.0)
+    assert result.lower == result.upper == 0
+
+
+def test_large_traced_rows_are_solved_as_an_equality():
+    def solve(M):
+        return jb.support(jb.ball(1.0) & jb.energy(M, 1.0), V[0])
+
+    result, line = jax.jit(solve)(1e14 * COARSE), np.cross(*COARSE)
+    truth = abs(V[0] @ line) / np.linalg.norm(line)
+    np.testing.assert_allclose([result.lower, result.upper], truth, rtol=1e-4)

@@ -20,8 +20,8 @@ from jaxbounds._verified.ellipsoid import Image
 _SMALL_DIMENSION = 128
 # Times √p, this share of a Gram matrix's norm is above its rounding, so dependent rows factor.
 _SHIFT = 1e-15
-# Below this share of a left side's range, a radius would let the span's rounding pass for rank.
-_RESOLVED = 1e-11
+# Below √p times this share of a left side's range, a radius lets the span's rounding pass for rank.
+_RESOLVED = 1e-14
 
 
 class Solution(NamedTuple):
@@ -45,7 +45,8 @@ def span(rows: Array) -> Array:
     def whitened(_: Array, rows: Array) -> Array:
         G = dot(rows, rows.T)
         shift = _SHIFT * rows.shape[1] ** 0.5 * jnp.abs(G).sum(1).max(initial=1)
-        return dot(linalg.inverse_root(G + shift * jnp.eye(len(G))).T, rows)
+        # Orthonormal rows keep their length, or the shift would pass for a part outside the span.
+        return dot(linalg.inverse_root((G + shift * jnp.eye(len(G))) / (1 + shift)).T, rows)
 
     return lax.fori_loop(0, 3, whitened, safe.divide(rows, safe.norm(rows, axis=1)[:, None])).T
 
@@ -75,7 +76,7 @@ def solve(X: Array, E: Ellipsoids, gamma: Array | None, tolerance: float) -> Sol
         return along.at[:, -1].set(jnp.sqrt(rest))
 
     small, radius = restricted(E, Q), jnp.where(E.is_ball, E.radii, jnp.inf).min()
-    least = _RESOLVED * radius * jnp.sqrt(small.diagonals().sum(1))
+    least = _RESOLVED * radius * jnp.sqrt(E.p * small.diagonals().sum(1))
     small = small.with_radii(jnp.maximum(E.radii, least))
     found = passes.solve(map_in_chunks(reduced, X, E.p), small, gamma, min(tolerance, 1e-11))
     # Nᵀ(I + NNᵀ)⁻¹. In any other basis, an equality's large N would magnify its rounding.
