@@ -13,6 +13,7 @@ from jax import Array
 from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.namespace import namespace
 from jaxbounds._numerics.precision import (
@@ -70,7 +71,9 @@ class LinearClass:
     def constants(self) -> Array:
         """The right-hand sides, one for each term. An array counts by its largest finite entry."""
         constants = same_floats([term.constant for term in self.terms])
-        return jnp.asarray(namespace(constants).stack([largest_finite(c) for c in constants]))
+        if checks.is_traced(constants):
+            return _traced_constants(constants)
+        return jnp.asarray(np.stack([largest_finite(constant) for constant in constants]))
 
     def with_constants(self, values: Numbers) -> "LinearClass":
         """The same class with other right-hand sides, in the order of `constants`.
@@ -89,11 +92,9 @@ class LinearClass:
                     checks.within(f"values, for {term.name},", value, checks.NOT_NEGATIVE)
         constants, dtype = [term.constant for term in self.terms], result_type(self, values)
         if checks.is_traced((constants, values)):
-            values = safe.nan_unless(jnp.isfinite(values), jnp.asarray(values, dtype))
-            constants = [jnp.asarray(constant, dtype) for constant in constants]
-        else:
-            dtype = np.result_type(dtype, values.dtype)
-            constants, values = in_float64((constants, values))
+            return self._with(_traced_moved(dtype, constants, values))
+        dtype = np.result_type(dtype, values.dtype)
+        constants, values = in_float64((constants, values))
         return self._with([_moved(c, values[k], dtype) for k, c in enumerate(constants)])
 
     def violation(self, beta: Numbers) -> Array:
@@ -197,6 +198,17 @@ def _moved(constant: Array, value: Array, dtype: np.dtype) -> Array:
         scaled = xp.where((entries > 0) & (value > 0), xp.maximum(scaled, least), scaled)
         value = xp.where(scalable, scaled, entries - old + value)
     return xp.where(off, np.inf, value).astype(dtype)
+
+
+@compiled
+def _traced_constants(constants: list[Array]) -> Array:
+    return jnp.stack([largest_finite(constant) for constant in constants])
+
+
+@functools.partial(compiled, static_argnums=0)
+def _traced_moved(dtype: np.dtype, constants: list[Array], values: Array) -> list[Array]:
+    values = safe.nan_unless(jnp.isfinite(values), values.astype(dtype))
+    return [_moved(c.astype(dtype), values[k], dtype) for k, c in enumerate(constants)]
 
 
 @formula
