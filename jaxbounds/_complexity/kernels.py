@@ -14,6 +14,7 @@ from jaxbounds._classes.shapes import require_columns
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.bisection import first_float
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
+from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.envelope import optimal_value
 from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.pairing import require_paired
@@ -91,14 +92,19 @@ def _coarsest(*matrices: Numbers) -> tuple[float, float]:
     return max(float(one.eps) for one in types), max(map(float, steps))
 
 
+@compiled
+def _traced_diagonal(K: Array) -> Array:
+    return jnp.diag(K)
+
+
 def _checked_diagonal(given: Numbers, mask: Numbers | None) -> tuple[Array, Array | None]:
     K_XX, name = checks.floats("K_XX", given, (1, 2)), "the diagonal of K_XX"
     if len(set(K_XX.shape)) > 1:
         raise ValueError(f"K_XX must be square, or be the diagonal alone, got shape {K_XX.shape}.")
     given = K_XX if checks.is_traced(K_XX) else np.asarray(given)
-    column, mask = checks.sample(
-        (given if K_XX.ndim == 1 else given.diagonal())[:, None], mask, name
-    )
+    if given.ndim == 2:
+        given = _traced_diagonal(given) if checks.is_traced(given) else given.diagonal()
+    column, mask = checks.sample(given[:, None], mask, name)
     if not checks.is_traced((column, mask)):
         counted = column[:, 0] if mask is None else np.where(mask, column[:, 0], 0)
         checks.within(name, counted, NOT_NEGATIVE)  # type: ignore[arg-type]

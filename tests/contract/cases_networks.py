@@ -4,6 +4,7 @@ from optax import projections
 
 import jaxbounds as jb
 from jaxbounds import networks
+from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.precision import dot
 from tests.contract.case import Case, normal
 
@@ -11,6 +12,12 @@ KEY = jax.random.key(0)
 X, MEAN = normal(0, 60, 3).astype(np.float32), normal(1, 3, 2)
 Y, EDGES = (X @ MEAN).argmax(1), np.array([[0, 1], [1, 2], [3, 0]], np.int32)
 GROUPS = np.array([[0], [1], [1]])
+
+
+@compiled
+def gathered(scores, rows):
+    """On an explicit mesh, JAX's own indexing asks for the result's sharding."""
+    return scores[rows]
 
 
 def penalties(scores, weights, temperature, power, c):
@@ -21,7 +28,7 @@ def penalties(scores, weights, temperature, power, c):
     return (
         networks.bounded_cross_entropy(scores, Y[:4], power).sum()
         + networks.graph_penalty(scores, EDGES, weights, temperature=temperature)
-        + networks.graph_penalty(jax.numpy.asarray(scores)[rows], pairs)
+        + networks.graph_penalty(gathered(scores, rows), pairs)
         + networks.knowledge_penalty(scores[:, 0], knowledge)
     )
 

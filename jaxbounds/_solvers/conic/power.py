@@ -1,5 +1,6 @@
 """An ℓq norm for 1 ≤ q < ∞, through one auxiliary variable for each row."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,9 @@ class Power(Constraints):
 
     def _parts(self, entries: Array) -> list[Array]:
         rows = len(self.matrix)
-        return jnp.split(entries, [rows, 2 * rows, 2 * rows + 1])
+        # JAX 0.7 cannot transpose `split` on a mesh if a part goes unused.
+        ends = 0, rows, 2 * rows, 2 * rows + 1, None
+        return [entries[start:end] for start, end in itertools.pairwise(ends)]
 
     def _joined(self, above: Array, below: Array, total: Array, own: Array) -> Array:
         return jnp.hstack([above, below, total] + ([] if self.q == 1 else [own]))
