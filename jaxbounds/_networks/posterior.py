@@ -22,9 +22,10 @@ Params = Any
 
 # What random numbers are for. A certificate's must never have influenced training.
 SAMPLING, TRAINING, CERTIFYING = 0x5A3B1E01, 0x72A1D1D6, 0xCE271F1E
-# Older versions lack the first, which is twice as fast on a CPU. Philox fails on several devices.
+# The first is twice as fast on a CPU. Older versions lack it, and later compilers fuse its rounds
+# so that splitting a batch of keys is a thousand times slower. Philox fails on several devices.
 _GENERATOR, _WORDS = (
-    ("threefry4x32", 4) if jax.__version_info__ >= (0, 10, 2) else ("threefry2x32", 2)
+    ("threefry4x32", 4) if (0, 10, 2) <= jax.__version_info__ < (0, 11) else ("threefry2x32", 2)
 )
 
 _FLOATS_ALONE = (
