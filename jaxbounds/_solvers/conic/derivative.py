@@ -41,7 +41,7 @@ def _with_slopes_at_zero(inequalities: Sequence[Inequality], valid: Any) -> list
 
 
 def newton_step(
-    blocks: Sequence[Block], v: Array, x: Array, states: States, T: Array, ridge: Array | float = 0
+    blocks: Sequence[Block], v: Array, x: Array, states: States, T: Array, ridge: Any = None
 ) -> Array:
     """A function of the blocks and v with the derivative of x, by the implicit function theorem.
 
@@ -52,6 +52,14 @@ def newton_step(
     system = Newton(whitened, tuple(block.aligned(state) for block, state in pairs))
     missing = [block.slack(x, state.t) for block, state in pairs]
     left = dot(residual(blocks, states, v), T)
-    left = residual(whitened, system.respond(None, missing, system.zeros), left)
-    root = inverse_root(system.hessian() + ridge)
-    return dot(T, dot(root, dot(left, root)))
+    root = inverse_root(system.hessian() + (0 if ridge is None else ridge))
+
+    def correction(step: Array | None) -> Array:
+        rest = residual(whitened, system.respond(step, missing, system.zeros), left)
+        if step is not None and ridge is not None:
+            rest -= dot(ridge, step)
+        return dot(root, dot(rest, root))
+
+    # One round of iterative refinement, since the formed Hessian has lost digits.
+    step = correction(None)
+    return dot(T, step + correction(step))
