@@ -118,7 +118,7 @@ def test_the_default_learner_keeps_up_with_logistic_regression(n, p, classes, sp
     rows = spread * random.normal(size=(classes, p))[y] + random.normal(size=(len(y), p))
     report = holdout(rows[:n], y[:n])
     first = report.preparation.first
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with warnings.catch_warnings(action="ignore"):
         rival = LogisticRegression(C=100, max_iter=2000).fit(rows[first], y[first])
     ours, theirs = (np.mean(one.predict(rows[n:]) != y[n:]) for one in (report.best, rival))
     assert ours < theirs + 0.02
