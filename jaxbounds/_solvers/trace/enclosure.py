@@ -79,7 +79,7 @@ def enclosure(
 
 def _width(E: Ellipsoids) -> int:
     """The floats that one element of a batch needs."""
-    return 4 * E.p**2
+    return 2 * E.p**2
 
 
 def _weights(solution: Any) -> Array:
