@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbounds._classes import derived
 from jaxbounds._classes.knowledge import sum_of_squares
-from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.linear_class import LinearClass, names_features
 from jaxbounds._classes.neighbours import nearest
 from jaxbounds._classes.shapes import require_columns
 from jaxbounds._numerics import checks, linalg
@@ -23,6 +23,7 @@ from jaxbounds._numerics.solve import solved
 _JITTER = 1e-11
 
 
+@names_features
 def graph_smoothness(
     U: Numbers, edges: Numbers, c: Numbers, weights: Numbers | None = None, *, power: int = 1
 ) -> LinearClass:

@@ -7,12 +7,13 @@ from jax import Array
 
 from jaxbounds._classes import derived
 from jaxbounds._classes.constraints import Cones, Halfspaces, Norm, Products
-from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.linear_class import LinearClass, names_features
 from jaxbounds._classes.shapes import require_columns, row_constants, single
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import FINITE, NOT_NEGATIVE, Numbers
 
 
+@names_features
 def poset(U: Numbers, pairs: Numbers, c: Numbers = 0.0) -> LinearClass:
     """f(u_i) ≤ f(u_j) + c for each pair (i, j). c is a scalar or one value a pair, of any sign.
 
@@ -28,11 +29,13 @@ def poset(U: Numbers, pairs: Numbers, c: Numbers = 0.0) -> LinearClass:
     return single(Halfspaces(name="poset", matrix=rows, constant=c))
 
 
+@names_features
 def must_link(U: Numbers, pairs: Numbers, c: Numbers) -> LinearClass:
     """|f(u_i) − f(u_j)| ≤ c for each pair (i, j). c is a scalar or one value a pair."""
     return _each_row("must_link", derived.differences(U, pairs), c, pairs=pairs)
 
 
+@names_features
 def label_product(U: Numbers, pairs: Numbers, c: Numbers) -> LinearClass:
     """f(u_i)·f(u_j) ≤ c for each pair (i, j). c is a scalar or one value a pair.
 
@@ -44,17 +47,20 @@ def label_product(U: Numbers, pairs: Numbers, c: Numbers) -> LinearClass:
     return single(Products(name="label_product", left=left, right=right, constant=c))
 
 
+@names_features
 def sparse_labels(U: Numbers, c: Numbers) -> LinearClass:
     """Σ |f(u_i)| ≤ c: few predictions are far from 0."""
     U, c = checks.matrix("U", U), checks.constant("c", c, NOT_NEGATIVE)
     return single(Norm(name="sparse_labels", matrix=U, constant=c, q=1.0))
 
 
+@names_features
 def bounded_labels(U: Numbers, c: Numbers) -> LinearClass:
     """|f(u_i)| ≤ c for each row. c is a scalar or one value a row."""
     return _each_row("bounded_labels", checks.matrix("U", U), c, U=U)
 
 
+@names_features
 def robust_labels(U: Numbers, c: Numbers, noise: Numbers) -> LinearClass:
     """f(u_i) + noise·‖β‖₂ ≤ c: each prediction stays below c when its row moves by `noise`.
 
@@ -65,11 +71,13 @@ def robust_labels(U: Numbers, c: Numbers, noise: Numbers) -> LinearClass:
     return single(Cones(name="robust_labels", matrix=noise, slopes=-rows, constant=c))
 
 
+@names_features
 def energy(U: Numbers, c: Numbers) -> LinearClass:
     """Σ f(u_i)² ≤ c. See `relative` for a way to state c that is free of the data's scale."""
     return sum_of_squares("energy", checks.matrix("U", U), c)
 
 
+@names_features
 def smoothness(U: Numbers, c: Numbers, operator: Numbers | None = None) -> LinearClass:
     """‖Γ f(U)‖² ≤ c, for an operator Γ of shape (rows, m).
 

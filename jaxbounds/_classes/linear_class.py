@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.formula import formula
 from jaxbounds._numerics.namespace import namespace
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import (
     Tree,
     in_float64,
@@ -25,8 +28,15 @@ from jaxbounds._numerics.precision import (
 )
 from jaxbounds._verified.outward import round_up
 
+Arguments = ParamSpec("Arguments")
 
-@jax.tree_util.register_dataclass
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["terms"],
+    meta_fields=[],
+    drop_fields=["_features"],
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearClass:
     """The linear models f(x) = βᵀx whose β meets every constraint. `&` intersects two classes.
@@ -46,13 +56,16 @@ class LinearClass:
     """
 
     terms: tuple[Constraint, ...]
+    # The names in the frames that it was made of. Like a frame's, they do not pass through `jit`.
+    _features: tuple = ()
 
     def __and__(self, other: "LinearClass") -> "LinearClass":
         if not isinstance(other, LinearClass):
             return NotImplemented
         if other.dimension is not None:
             checked_class(self, other.dimension, "the class after &")
-        return LinearClass(self.terms + other.terms)
+        names = paired_features(**{"the class before &": self, "the class after &": other})
+        return LinearClass(self.terms + other.terms, names)
 
     def __bool__(self) -> bool:
         raise TypeError("A class has no truth value. Intersect classes with &, not with `and`.")
@@ -114,15 +127,29 @@ class LinearClass:
 
     def _with(self, constants: list[Array]) -> "LinearClass":
         pairs = zip(self.terms, constants, strict=True)
-        return LinearClass(tuple(term.with_constant(constant) for term, constant in pairs))
+        terms = tuple(term.with_constant(constant) for term, constant in pairs)
+        return LinearClass(terms, self._features)
 
     def _with_checked(self, beta: Numbers) -> tuple["LinearClass", Array]:
+        paired_features(F=self, beta=beta)
         beta = checks.finite("beta", beta, (1, 2))
         require_meaning(checked_class(self, beta.shape[0], "beta"), beta)
         return unnamed(self), beta
 
     def __repr__(self) -> str:
         return "LinearClass(\n" + "".join(f"  {_describe(term)}\n" for term in self.terms) + ")"
+
+
+def names_features(make: Callable[Arguments, LinearClass]) -> Callable[Arguments, LinearClass]:
+    """Lets a class remember what the arguments that it is made of call the features."""
+    signature = inspect.signature(make)
+
+    @functools.wraps(make)
+    def named(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> LinearClass:
+        F, given = make(*arguments, **keywords), signature.bind(*arguments, **keywords).arguments
+        return LinearClass(F.terms, paired_features(**given))
+
+    return named
 
 
 def checked_class(F: Any, p: int, other: str = "X") -> LinearClass:
@@ -143,6 +170,7 @@ def checked_sample(
     X: Numbers, F: Any, mask: Numbers | None
 ) -> tuple[Array, LinearClass, Array | None]:
     """The usual three arguments, checked against each other, with all of their digits."""
+    paired_features(X=X, F=F)
     X, mask = checks.sample(X, mask)
     return X, checked_class(F, X.shape[1]), mask
 

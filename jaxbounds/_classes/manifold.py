@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxbounds._classes.knowledge import sum_of_squares
-from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.linear_class import LinearClass, names_features
 from jaxbounds._classes.neighbours import nearest
 from jaxbounds._classes.shapes import ball
 from jaxbounds._numerics import checks
@@ -24,6 +24,7 @@ _COMPONENTS = 64
 _FAR = 30
 
 
+@names_features
 def manifold(U: Numbers) -> LinearClass:
     """Eight terms that prefer models which are smooth where the unlabeled rows U are dense.
 

@@ -6,13 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbounds._classes.linear_class import LinearClass, checked_class, unnamed
+from jaxbounds._classes.linear_class import LinearClass, checked_class, names_features, unnamed
 from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.formula import formula
 
 
+@names_features
 def relative(F: LinearClass, radius: Numbers | None = None) -> LinearClass:
     """Reads the constants of F as multiples of radius²·tr(A)/p, and returns the absolute class.
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxbounds._classes import derived
 from jaxbounds._classes.constraints import Cones, Halfspaces, Norm, Quadratic
-from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.linear_class import LinearClass, names_features
 from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import FINITE, NOT_NEGATIVE, Numbers, Range
@@ -89,6 +89,7 @@ def ball(radius: Numbers, q: float = 2) -> LinearClass:
     return single(Norm(name="ball", matrix=None, constant=radius, q=_exponent(q)))
 
 
+@names_features
 def norm_constraint(M: Numbers, c: Numbers, q: float = 2) -> LinearClass:
     """‖Mβ‖_q ≤ c, for M of shape (rows, p). At q = ∞, c may have one entry for each row."""
     rows, q = checks.matrix("M", M), _exponent(q)
@@ -99,6 +100,7 @@ def norm_constraint(M: Numbers, c: Numbers, q: float = 2) -> LinearClass:
     return single(Norm(name="norm_constraint", matrix=rows, constant=c, q=q))
 
 
+@names_features
 def ellipsoid(A: Numbers, c: Numbers = 1.0) -> LinearClass:
     """βᵀAβ ≤ c, for a positive semidefinite A. Only its symmetric part matters.
 
@@ -120,6 +122,7 @@ def ellipsoid(A: Numbers, c: Numbers = 1.0) -> LinearClass:
     return single(Quadratic(name="ellipsoid", matrix=A, constant=c, semidefinite=True))
 
 
+@names_features
 def quadratic(A: Numbers, c: Numbers = 1.0) -> LinearClass:
     """βᵀAβ ≤ c, for any square A. Only its symmetric part matters.
 
@@ -138,6 +141,7 @@ def _is_semidefinite(A: Array) -> Array:
     return safe.all_finite(linalg.cholesky(A * scale * scale[:, None] + shift))
 
 
+@names_features
 def halfspaces(C: Numbers, d: Numbers) -> LinearClass:
     """Cβ ≤ d, for C of shape (rows, p). d is a scalar or one value a row, of any sign.
 
@@ -148,6 +152,7 @@ def halfspaces(C: Numbers, d: Numbers) -> LinearClass:
     return single(Halfspaces(name="halfspaces", matrix=rows, constant=d))
 
 
+@names_features
 def cone(M: Numbers, a: Numbers, d: Numbers) -> LinearClass:
     """‖Mβ‖₂ ≤ aᵀβ + d, for M of shape (rows, p) and a of shape (p,)."""
     require_columns("M", M, a=a)
@@ -158,6 +163,7 @@ def cone(M: Numbers, a: Numbers, d: Numbers) -> LinearClass:
     return single(Cones(name="cone", matrix=M, slopes=a[None], constant=d))
 
 
+@names_features
 def coefficient_bounds(lower: Numbers, upper: Numbers) -> LinearClass:
     """lower ≤ β ≤ upper, entry by entry. Use ±∞ for no bound and 0 for a known sign.
 

@@ -26,6 +26,7 @@ from jaxbounds._linear import membership, tuning
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import entries
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide, widened
@@ -95,6 +96,7 @@ def certify(
                    the rows are independent draws from the distribution of future data
                    the class and the loss, with their constants, were chosen without these rows
     """
+    paired_features(X=X, beta=beta, F=F)
     beta, loss = checks.finite("beta", beta, (1, 2)), checked_loss(loss)
     sample = _labels(beta, loss).sample(X, y, mask)
     p, sampled = sample.X.shape[1], key is not None

@@ -15,6 +15,7 @@ from jaxbounds._linear.membership import TOLERANCE
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers, Range
 from jaxbounds._numerics.formula import formula
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rounded
@@ -69,6 +70,7 @@ def covering_bound(
         >>> print(f"{certificate.risk:.3f}")
         0.026
     """
+    paired_features(X=X, beta=beta, F=F)
     X, y, mask = SIGNS.sample(X, y, mask)
     beta = inputs.coefficients("beta", beta, X.shape[1])
     if not any(term.is_round_ball for term in checked_class(F, X.shape[1]).terms):

@@ -15,6 +15,7 @@ from jaxbounds._classes.padding import padded_sample
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.checks import Numbers, is_traced
 from jaxbounds._numerics.compress import compressed
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.wide import widened
 from jaxbounds._risk.labels import REALS, SIGNS
@@ -84,6 +85,7 @@ def fit(
     """
     if not isinstance(loss, str) or loss not in _LABELS:
         raise ValueError(f"loss must be one of {', '.join(map(repr, _LABELS))}, got {loss!r}.")
+    paired_features(X=X, F=F)
     X, y, mask = _LABELS[loss].sample(X, y, mask)
     F = checked_class(F, X.shape[1])
     if not F.is_convex:

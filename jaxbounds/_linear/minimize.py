@@ -23,6 +23,7 @@ from jaxbounds._linear.tuning import RATIO, on_grid
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import compiled
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import Tree, dot, same_floats
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide, widened
@@ -121,6 +122,7 @@ def minimize_bound(
         >>> print(model.beta.round(), f"{model.certificate.risk:.2f}")
         [10.] 0.20
     """
+    paired_features(X=X, F=F)
     X, y, mask = SIGNS.sample(X, y, mask)
     F, delta = checked_class(F, X.shape[1]), inputs.failure_probability(delta)
     if count_weights(F, X.shape[1]) == 0:
@@ -131,7 +133,7 @@ def minimize_bound(
     if not checks.is_traced(beta) and np.isnan(beta).any():
         raise ValueError("F holds no model that could be found. Loosen its constants of 0 or less.")
     # The search has rounded its input. The certificate sees every digit.
-    tuned = LinearClass(tuple(map(_with_tuned, F.terms, constants)))
+    tuned = LinearClass(tuple(map(_with_tuned, F.terms, constants)), F._features)
     return CertifiedModel(beta, tuned, sample.certify(beta, tuned), values)
 
 

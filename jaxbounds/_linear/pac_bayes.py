@@ -13,6 +13,7 @@ from jaxbounds._classes.linear_class import LinearClass, left_out, unnamed
 from jaxbounds._linear.gaussians import NOT_DEFINITE, Gaussians, checked_gaussians
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs
@@ -74,6 +75,9 @@ def pac_bayes(
         >>> print(f"{jb.pac_bayes(X, y, [3.0]).risk:.3f}")
         0.059
     """
+    paired_features(
+        X=X, beta=beta, prior_mean=prior_mean, covariance=covariance, iid_unlabeled=iid_unlabeled
+    )
     sample, U = SIGNS.sample(X, y, mask), None
     p = sample.X.shape[1]
     gaussians = checked_gaussians(beta, prior_mean, covariance, gamma, scale, p)
@@ -117,6 +121,7 @@ def margin_pac_bayes(
         0.067
         0.035
     """
+    paired_features(X=X, beta=beta, prior_mean=prior_mean, covariance=covariance)
     sample = SIGNS.sample(X, y, mask)
     gaussians = checked_gaussians(beta, prior_mean, covariance, gamma, scale, sample.X.shape[1])
     margin = checks.scalar("margin", margin, checks.NOT_NEGATIVE)

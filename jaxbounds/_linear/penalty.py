@@ -11,6 +11,7 @@ from jaxbounds._linear.membership import least_multiple
 from jaxbounds._numerics import safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import compiled
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk import inputs
 
@@ -47,6 +48,7 @@ def complexity_penalty(
         >>> print(f"{jb.complexity_penalty([0.0, 2.0], [[3.0, 4.0]], jb.ball(1.0)):.2f}")
         10.00
     """
+    paired_features(X=X, beta=beta, F=F)
     X, F, weights, mask = checked_with_gamma(X, F, gamma, mask)
     beta = inputs.coefficients("beta", beta, X.shape[1], (1, 2))
     size = None if n is None else inputs.sample_size(n)

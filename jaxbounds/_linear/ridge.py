@@ -12,6 +12,7 @@ from jaxbounds._linear import leave_one_out
 from jaxbounds._linear.leave_one_out import Problem
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.solve import solved
 from jaxbounds._numerics.wide import wide, widened
@@ -74,6 +75,7 @@ def ridge(
         >>> print(model.gamma.round(1), model.beta.round().astype(int))
         [0. 1.] [1 0 0]
     """
+    paired_features(X=X, F=F)
     X, Y, mask = REALS.sample(X, Y, mask, outputs=True)
     require_penalties(checked_class(F, X.shape[1]))
     if gamma is not None:

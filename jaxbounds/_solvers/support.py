@@ -15,6 +15,7 @@ from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import entries
 from jaxbounds._numerics.envelope import without_derivative
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import result_type
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.conic import support as conic
@@ -60,6 +61,7 @@ def support(
         >>> print(f"{result.lower:.3f} {result.upper:.3f} {result.converged}")
         0.791 0.791 True
     """
+    paired_features(F=F, v=v)
     v = checks.finite("v", v, (1, 2))
     if 0 in v.shape:
         raise ValueError(f"v needs at least one entry, got shape {v.shape}.")

@@ -9,6 +9,7 @@ import numpy as np
 from jaxbounds._classes.constraints import Cones, Halfspaces, Norm
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._classes.term import Constraint
+from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import in_float64
 from jaxbounds._study.inequalities import HostForm, mapped
 from jaxbounds._study.preparation import Preparation
@@ -32,6 +33,8 @@ def known_terms(knowledge: Knowledge, prepared: Preparation) -> tuple[Constraint
             f"knowledge must return a class over the {p} mapped features, got {F.dimension}. "
             "Build it from the rows that it is given, whose last column is the intercept's."
         )
+    mapped_rows = LinearClass((), tuple(prepared.feature_map.names))
+    paired_features(**{"the mapped rows": mapped_rows, "knowledge": F})
     if not F.is_convex:
         raise ValueError(
             "knowledge must be convex to train under it, got quadratic or label_product. "

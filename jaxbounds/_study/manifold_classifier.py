@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from jaxbounds._classes.linear_class import LinearClass, checked_class
 from jaxbounds._numerics.checks import dense
-from jaxbounds._numerics.pairing import require_paired
+from jaxbounds._numerics.pairing import paired_features, require_paired
 from jaxbounds._numerics.progress import progress
 from jaxbounds._study.host import on_the_host
 from jaxbounds._study.manifold_features import DIMENSION, learn_manifold
@@ -71,6 +71,7 @@ class ManifoldClassifier(ClassifierMixin, BaseEstimator):
                 f"{type(self.knowledge).__name__}. Pass lambda U: jb.must_link(U, pairs, 1.0)."
             )
         require_paired(X=X, y=y)
+        paired_features(X=X, U=unlabeled)
         rows = self._rows(X, reset=True)
         is_labelled, self.classes_, codes = _read_labels(y, rows)
         labelled, others = rows[is_labelled], [rows[~is_labelled]]

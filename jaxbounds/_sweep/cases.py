@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbounds._numerics import checks
-from jaxbounds._numerics.pairing import require_paired
+from jaxbounds._numerics.pairing import paired_features, require_paired
 
 # The arguments whose rows belong together. Arrays have no index, so it is compared beforehand.
 _PAIRED = "X", "y", "Y", "predicted", "mask"
@@ -114,6 +114,7 @@ class Packer:
             )
         case = dict(case)
         require_paired(**{name: case[name] for name in _PAIRED if name in case})
+        paired_features(**{name: case[name] for name in ("X", "U", "beta", "F") if name in case})
         for name, value in case.items():
             is_list = isinstance(value, list) and _holds_numbers(value)
             if is_list or (name in self.padded and value is not None and not _is_array(value)):

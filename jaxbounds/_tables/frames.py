@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxbounds._numerics import checks
+from jaxbounds._numerics.pairing import require_paired
 from jaxbounds._tables.lazy import nw, pd
 from jaxbounds._tables.notation import GAPS, exact
 
@@ -158,12 +159,7 @@ def with_gaps(cells: "pd.Series", rows: int) -> "pd.Series":
 
 def as_labels(y: Any, X: Any = None, name: str = "y") -> np.ndarray:
     """`y` as an array. It is refused where its index says that its rows are not those of `X`."""
-    ours, theirs = (getattr(part, "index", None) for part in (y, X))
-    if isinstance(ours, pd.Index) and isinstance(theirs, pd.Index) and _disagree(ours, theirs):
-        raise ValueError(
-            f"X and {name} have different indexes. Pass {name}.loc[X.index] to pair their rows by "
-            f"index, or {name}.to_numpy() to pair them by position."
-        )
+    require_paired(**{"X": X, name: y})
     if nw.dependencies.is_into_series(y):
         return np.asarray(column_cells(y))
     return as_table(name, y).to_numpy() if is_frame(y) else as_array(y)
@@ -228,11 +224,3 @@ def _is_final(dtype: Any) -> bool:
         return as_array(np.empty(0, dtype)).dtype == dtype
     kept = pd.CategoricalDtype | pd.StringDtype | pd.DatetimeTZDtype | pd.Float64Dtype
     return isinstance(dtype, kept)
-
-
-def _disagree(first: Any, second: Any) -> bool:
-    """An index of 0, 1, 2 that the other is no permutation of only counts the rows."""
-    if len(first) != len(second) or first.equals(second):
-        return False
-    counts_rows = any(index.tolist() == list(range(len(index))) for index in (first, second))
-    return not counts_rows or set(first) == set(second)

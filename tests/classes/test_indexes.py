@@ -3,6 +3,8 @@
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import jaxbounds as jb
@@ -57,3 +59,71 @@ def test_columns_in_another_order(name):
     with pytest.raises(ValueError, match=r"The columns of .* different indexes"):
         make(given)
     assert_same(make(given[NAMES]), make(ROWS.to_numpy()))
+
+
+X, Y, BALL = ROWS.reset_index(drop=True), [1, -1, 1], jb.ball(9.0)
+TURNED, KEY = ROWS[NAMES[::-1]], jax.random.key(0)
+CLASSES = {
+    "energy": lambda: jb.energy(TURNED, 1.0),
+    "smoothness": lambda: jb.smoothness(TURNED, 1.0),
+    "graph_smoothness": lambda: jb.graph_smoothness(TURNED, PAIRS, 1.0),
+    "poset": lambda: jb.poset(U=TURNED, pairs=PAIRS),
+    "halfspaces": lambda: jb.halfspaces(TURNED, 1.0),
+    "ellipsoid": lambda: jb.ellipsoid(TURNED[::-1]),
+    "cone": lambda: jb.cone(np.eye(3), C[::-1], 1.0),
+    "coefficient_bounds": lambda: jb.coefficient_bounds(0.0, C[::-1]),
+    "relative": lambda: jb.relative(BALL & jb.energy(TURNED, 1.0)),
+    "with_constants": lambda: jb.energy(TURNED, 1.0).with_constants([2.0]),
+    "polars": lambda: jb.energy(pl.DataFrame(TURNED), 1.0),
+    "arrow": lambda: jb.energy(pa.table(X[NAMES[::-1]]), 1.0),
+}
+WITH_A_CLASS = [
+    lambda F: jb.trace_bound(X, F),
+    lambda F: jb.rademacher_complexity(KEY, X, F),
+    lambda F: jb.fit(X, Y, F, loss="hinge"),
+    lambda F: jb.ridge(X, Y, F),
+    lambda F: jb.minimize_bound(X, Y, F),
+    lambda F: jb.certify(X, Y, [0, 0, 0], F),
+    lambda F: jb.pac_bayes(X, Y, [0, 0, 0], F),
+    lambda F: jb.support(F, C),
+    lambda F: F.violation(C),
+    lambda F: F & jb.energy(X, 1.0),
+]
+WITH_COEFFICIENTS = [
+    lambda beta: jb.certify(X, Y, beta, BALL),
+    lambda beta: jb.certify(X, [0, 1, 0], pd.DataFrame({"no": beta, "yes": -beta}), BALL),
+    lambda beta: jb.covering_bound(X, Y, beta, BALL, margin=1.0, row_norm=9.0),
+    lambda beta: jb.complexity_penalty(beta, X, BALL),
+    lambda beta: jb.pac_bayes(X, Y, beta),
+    lambda beta: jb.pac_bayes(X, Y, C, beta),
+    lambda beta: jb.margin_pac_bayes(X, Y, C, prior_mean=beta, margin=1.0),
+    lambda beta: jb.pac_bayes(X, Y, C, randomized=False, iid_unlabeled=X[beta.index]),
+    lambda beta: jb.quadratic(ROWS.loc[beta.index]),
+]
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_class_of_features_in_another_order(name):
+    F = BALL & CLASSES[name]()
+    for use in WITH_A_CLASS:
+        with pytest.raises(ValueError, match=r"Feature 0 is '[ac]' in .*, but '[ac]' in"):
+            use(F)
+
+
+@pytest.mark.parametrize("use", WITH_COEFFICIENTS)
+def test_coefficients_in_another_order(use):
+    with pytest.raises(ValueError, match=r"Feature 0 is 'a' in .*, but 'c' in"):
+        use(C[::-1])
+
+
+def test_features_in_one_order_or_without_names_pair_by_position():
+    F = jb.coefficient_bounds(-np.inf, C)
+    for beta in (pd.Series([5.0, 0, 0], NAMES), pd.Series([5.0, 0, 0]), [5.0, 0, 0]):
+        assert F.violation(beta) == 4
+
+
+def test_knowledge_names_the_mapped_features_in_their_order():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=NAMES)
+    options = {"intercept": False, "knowledge": lambda _: jb.coefficient_bounds(0.0, C[::-1])}
+    with pytest.raises(ValueError, match="'a' in the mapped rows, but 'c' in knowledge"):
+        jb.compare(KEY, table, table.a > 0, **options)
