@@ -1,7 +1,7 @@
 """Matrices that are sums and differences of the user's numbers.
 
-Rounding them to float32 would change the class, and by much where they cancel. So float32 rows
-are kept as a `Difference`, and wider ones are combined at once, from the numbers as given.
+Rounding them to float32 would change the class, and by much where they cancel. So they are
+kept as a `Difference`. Concrete float64 rows are combined at once, from the numbers as given.
 """
 
 import functools
@@ -62,15 +62,26 @@ def differences(given: Numbers, pairs: Numbers, name: str = "pairs") -> Any:
     pairs = checks.index_pairs(name, pairs, len(U))
     if U.dtype == np.float32:
         return _in_range("The differences of U", Difference(None, *ends(U, pairs)), U)
-    rows = U if checks.is_traced(U) else checks.as_given(given)
-    if checks.is_traced(pairs) and not checks.is_traced(U):
+    if checks.is_traced(U):
+        return Difference(None, *ends(U, pairs))
+    rows = checks.as_given(given)
+    if checks.is_traced(pairs):
         # Long integers have a rest that float64 does not hold.
         leading = rows.astype(float)
         return combined(_gathered, result_type(U), leading, (rows - leading).astype(float), pairs)
-    left, right = ends(rows, pairs)
+    return _subtracted(*ends(rows, pairs))
+
+
+def _subtracted(left: Any, right: Any) -> Difference:
+    """With the error of Knuth's two-sum, without which a cycle of pairs would not sum to 0."""
     with np.errstate(over="ignore"):
-        left -= right
-    return checks.matrix("The differences of U", left)
+        rounded = left - right
+    checked = np.asarray(checks.matrix("The differences of U", rounded))
+    virtual = left - rounded
+    right -= virtual
+    left -= rounded + virtual
+    leading: Any = checked.astype(result_type(checked))
+    return Difference(None, leading, (leading - checked + (right - left)).astype(float, copy=False))
 
 
 def _gathered(leading: Array, rest: Array, pairs: Array) -> Array:
@@ -82,12 +93,11 @@ def weighted(rows: Any, given: Numbers) -> Any:
     """Each row of `differences` times the root of its weight."""
     weights = checks.one_or_each("weights", checks.floats("weights", given, (0, 1)), len(rows))
     weights = checks.within("weights", weights, checks.NOT_NEGATIVE)
+    if not checks.is_traced((rows, weights)) and rows.right.dtype == np.float64:
+        roots = np.sqrt(np.asarray(weights, float))[..., None]
+        return checks.matrix("The weighted differences of U", np.asarray(rows) * roots)
     if not isinstance(rows, Difference):
-        if not checks.is_traced((rows, weights)):
-            roots = np.sqrt(np.asarray(weights, float))[..., None]
-            return checks.matrix("The weighted differences of U", np.asarray(rows) * roots)
-        is_narrow = result_type(rows) == np.float32
-        rows = Difference.holding(rows) if is_narrow else Difference(None, rows, 0 * rows)
+        rows = Difference(None, rows, 0 * rows)
     if not checks.is_traced(weights):
         checks.require_normal("weights", np.asarray(weights), weights.dtype)
     xp: Any = jnp if checks.is_traced(weights) else np

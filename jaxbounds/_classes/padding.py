@@ -8,6 +8,7 @@ import dataclasses
 import math
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -46,7 +47,7 @@ def padded_class(F: LinearClass, keep_weights: bool = False) -> LinearClass:
         if term.is_linear:
             return _with_idle_rows(term, math.inf)
         if term.q == 2:
-            matrix = padded(np.asarray(term.matrix), _length(rows, least=64, steps=1))
+            matrix = _padded_matrix(term, _length(rows, least=64, steps=1))
             return dataclasses.replace(term, matrix=matrix)
         # One or two ellipsoids have exact methods, and at other q an ellipsoid depends on the rows.
         each_row = term.q == math.inf and rows > 2 and not keep_weights
@@ -60,8 +61,15 @@ def _with_idle_rows(term: Any, constant: float) -> Constraint:
     rows = len(term.matrix)
     constants = np.full(_length(rows, least=16, steps=2), constant, term.constant.dtype)
     constants[:rows] = term.constant
-    matrix = padded(np.asarray(term.matrix), len(constants))
-    return dataclasses.replace(term, matrix=matrix, constant=constants)
+    return dataclasses.replace(
+        term, matrix=_padded_matrix(term, len(constants)), constant=constants
+    )
+
+
+def _padded_matrix(term: Any, length: int) -> Any:
+    """A `Difference` is formed, which is less to compile, unless equalities need it exactly."""
+    matrix = np.asarray(term.matrix) if np.asarray(term.constant).min() > 0 else term.matrix
+    return jax.tree.map(lambda part: padded(np.asarray(part), length), matrix)
 
 
 def _length(rows: int, least: int, steps: int) -> int:

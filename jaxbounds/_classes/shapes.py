@@ -159,8 +159,8 @@ def cone(M: Numbers, a: Numbers, d: Numbers) -> LinearClass:
     M, a = checks.matrix("M", M), checks.finite("a", a, 1)
     if a.shape != M.shape[1:]:
         raise ValueError(f"a needs one entry for each of M's {M.shape[1]} columns, got {len(a)}.")
-    d = checks.constant("d", d, FINITE)
-    return single(Cones(name="cone", matrix=M, slopes=a[None], constant=d))
+    slopes, d = checks.without_subnormals(a[None]), checks.constant("d", d, FINITE)
+    return single(Cones(name="cone", matrix=M, slopes=slopes, constant=d))
 
 
 @names_features

@@ -247,7 +247,21 @@ def matrix(name: str, value: Numbers) -> Array:
     array = _not_empty(name, finite(name, value, 2))
     if not is_traced(array):
         require_normal(name, _host(name, value), array.dtype)
-    return array
+    return without_subnormals(array)
+
+
+def without_subnormals(array: Array) -> Array:
+    """XLA would read those of float64 as 0, which can lower a rank. They become ±2⁻¹⁰²².
+
+    The checks allow for that change as they do for any underflow.
+    """
+    if array.dtype != np.float64 or is_traced(array):
+        return array
+    host, least = np.asarray(array), np.finfo(float).tiny
+    is_subnormal = (host < least) & (host > -least) & (host != 0)
+    if not is_subnormal.any():
+        return array
+    return cast(Array, np.where(is_subnormal, np.copysign(least, host), host))
 
 
 def _host(name: str, value: Numbers) -> np.ndarray:
@@ -269,7 +283,7 @@ def sample(X: Numbers, mask: Numbers | None, name: str = "X") -> tuple[Array, Ar
     mask = row_mask(name, rows, mask)
     if not is_traced((rows, mask)):
         require_normal(name, _host(name, X)[np.asarray(mask)], rows.dtype)
-    return rows, mask
+    return without_subnormals(rows), mask
 
 
 def row_mask(name: str, X: Array, value: Numbers) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics.kinds import register_kind
 from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.wide import widened
@@ -53,13 +54,14 @@ class Directions:
 
 
 class Problem(NamedTuple):
-    """h(v) for each direction v."""
+    """h(v) for each direction v. Once F is widened, `given` has its terms as they were."""
 
     F: LinearClass
     X: Array
     directions: Directions
     tol: Array
     max_steps: Array
+    given: tuple[Constraint, ...] = ()
 
 
 class Options(NamedTuple):

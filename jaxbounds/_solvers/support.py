@@ -68,7 +68,9 @@ def support(
     if not checks.is_traced(v) and v.dtype == np.float64:
         checks.require_normal("v", np.asarray(v), v.dtype)
     F = unnamed(checked_class(F, v.shape[-1], "v"))
-    problem = Problem(F, v, Directions(), *solver_options(tol, max_steps))
+    problem = Problem(
+        F, checks.without_subnormals(v), Directions(), *solver_options(tol, max_steps)
+    )
     values = solve_support(problem, result_type(F, v), on_average=False)
     refuse_empty(values.empty)
     return Support(values.upper, values.lower, values.beta, values.converged)
@@ -181,7 +183,8 @@ def _prepare(options: Options, given: Problem) -> tuple[Any, Any]:
         is_finite = jnp.isfinite(X).all(1)
         X, valid = jnp.where(is_finite[:, None], X, 0), valid & is_finite
     F, factor = (problem.F, 1.0) if options.has_interior else _opened(problem.F)
-    shared, work = options.method.prepare(options, problem._replace(F=F, X=X))
+    terms = lax.stop_gradient(given.F.terms)
+    shared, work = options.method.prepare(options, problem._replace(F=F, X=X, given=terms))
     return (problem, shared, divisor, valid, factor), work
 
 

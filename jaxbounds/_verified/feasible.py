@@ -1,5 +1,6 @@
 """Points of a class and lower bounds on its support function, from any proposals."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbounds._classes.linear_class import LinearClass
+from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics.chunks import for_any_element
 from jaxbounds._numerics.precision import dot
 from jaxbounds._verified.equalities import Distances, distances, equations_of, stacked
@@ -25,11 +27,14 @@ _NOTHING = UNDERFLOW**0.3
 
 
 class Flatness(NamedTuple):
-    """A constraint is an equality if moving the anchor by blur·units uses up its slack."""
+    """A constraint is an equality if moving the anchor by blur·units uses up its slack.
+
+    `terms` are those of the class before it was widened. Without them nothing is proved.
+    """
 
     units: Array
     blur: Array | float
-    needs_proof: bool = True
+    terms: Sequence[Constraint] = ()
 
 
 class Points(NamedTuple):
@@ -69,12 +74,12 @@ def feasible_points(
         share, found = _way_to_anchor(excess, cast, margin, error)
         return Points(_between(B, share), _between(sizes, share), found)
 
-    units, blur, needs_proof = flatness
+    units, blur, terms = flatness
     reach = _reach(inequalities, units)
     is_equality = ~(excess[-1] < -blur * reach)
-    near = _distances(inequalities, is_equality, B, units)
+    near = _distances(inequalities, is_equality, B, flatness)
     of_others = jnp.where(is_equality, -jnp.inf, excess)
-    if needs_proof:
+    if terms:
         of_others += jnp.outer(near.factors, _reach(inequalities, near.widths))
         sizes += jnp.outer(near.factors, near.widths) / error
     share, found = _way_to_anchor(of_others, cast, margin, error)
@@ -87,7 +92,7 @@ def feasible_points(
     # One ℓ2 norm has the least multipliers also where its rows are dependent.
     is_round = np.repeat([x.q == 2 and x.slopes is None for x in inequalities], counts)
     is_alone = jnp.where(is_equality & (reach > _NOTHING), 2 - is_round, 0).sum() <= 1
-    is_proved, regular = needs_proof & near.is_proved, near.are_independent | is_alone
+    is_proved, regular = bool(terms) & near.is_proved, near.are_independent | is_alone
     return Points(beta, _between(sizes, share), found, is_proved, regular)
 
 
@@ -125,12 +130,14 @@ def _reach(inequalities: Sequence[Inequality], widths: Array) -> Array:
 
 
 def _distances(
-    inequalities: Sequence[Inequality], is_equality: Array, B: Array, units: Array
+    inequalities: Sequence[Inequality], is_equality: Array, B: Array, flatness: Flatness
 ) -> Distances:
+    units, convex = flatness.units, [term for term in flatness.terms if term.is_convex]
+
     def proved() -> Distances:
         flags = jnp.split(is_equality, np.cumsum([len(part.bound) for part in inequalities])[:-1])
-        pairs = zip(inequalities, flags, strict=True)
-        return distances(stacked([equations_of(*pair, B[-1]) for pair in pairs]), B, units)
+        parts = itertools.zip_longest(inequalities, flags, convex)
+        return distances(stacked([equations_of(*part, B[-1]) for part in parts]), B, units)
 
     true = jnp.asarray(True)
     none = Distances(jnp.zeros(len(B)), jnp.zeros_like(units), true, true)

@@ -42,9 +42,9 @@ def test_added_rows_change_no_constraint(F):
     old, new = jax.device_get((F.terms[-1], G.terms[-1]))
     rows = len(old.matrix)
     assert len(new.matrix) > rows
-    np.testing.assert_array_equal(new.matrix[:rows], old.matrix)
+    np.testing.assert_array_equal(np.asarray(new.matrix)[:rows], old.matrix)
     assert (np.atleast_1d(new.constant)[:rows] == old.constant).all()
-    assert not new.matrix[rows:].any()
+    assert not np.asarray(new.matrix)[rows:].any()
     assert (np.atleast_1d(new.constant)[rows:] > 0).all()
 
 

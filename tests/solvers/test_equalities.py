@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbounds as jb
+from jaxbounds._numerics.precision import enable_x64
 from jaxbounds._verified import equalities
 from jaxbounds._verified.equalities import Equations, distances
 from tests.solvers import exact
@@ -68,7 +69,11 @@ def test_an_exact_solution_lies_within_the_distances(spoil, monkeypatch):
         return pivots, inverse * spoil
 
     monkeypatch.setattr(equalities, "independent_rows", spoiled)
-    check = jax.jit(lambda *x: distances(Equations(*x[:2], np.zeros(3, bool)), x[2], np.ones(3)))
+
+    @jax.jit
+    def check(M, b, points):
+        return distances(Equations(M, b, np.zeros(3, bool), M, 0 * M), points, np.ones(3))
+
     for seed in range(30):
         rng = np.random.default_rng(seed)
         M = rng.normal(size=3) + 10 ** rng.uniform(-5, 0) * rng.normal(size=(3, 3))
@@ -159,6 +164,38 @@ def test_evening_the_rows_does_not_magnify_an_underflow():
     v = np.array([3.0, -2, 0])
     assert in_a_ball([[0, 0, 1], [2e-308, 3e-308, 0]], v).upper >= np.sqrt(13)
     assert in_a_ball([[1, 0, 0], [1e160, 1e-160, 0]], v).lower == 0
+
+
+@pytest.mark.parametrize("first", [0.0, 2e-310])
+def test_subnormal_entries_keep_their_rank(first):
+    assert in_a_ball([[1, first, 0], [1, 1e-310, 0]], EYE[1]).lower == 0
+    assert in_a_ball([[1, 0, 0], [0, 1e-310, 0]], EYE[1]).lower == 0
+
+
+def test_a_subnormal_column_is_no_column_of_zeros():
+    X, free = [[1, 1e-310, 0]], jb.energy(np.diag([1.0, 0, 1]), 1.0)
+    assert jb.trace_bound(X, free) == jb.support(free, X[0]).upper == np.inf
+    closed = jb.ball(1.0) & jb.energy([[0, 1e-310, 0], [1, 0, 0]], 0.0)
+    assert jb.lower_bound(EYE[1:2], closed) == 0
+
+
+@pytest.mark.parametrize(("knowledge", "is_wide"), [(jb.poset, False), (jb.must_link, True)])
+def test_a_cycle_of_rounded_differences_leaves_its_line(knowledge, is_wide):
+    U = np.random.default_rng(2).normal(size=(3, 3)) * [[1], [0.03], [7]]
+    rows = U - U[[1, 2, 0]]
+    assert rational(rows).sum(0).any(), "The rounded rows have to be independent."
+    line = np.cross(*rows[:2])
+    with enable_x64(is_wide):
+        F = jb.ball(1.0) & knowledge(U, [[0, 1], [1, 2], [2, 0]], 0.0)
+        result = jb.support(F, V)
+    np.testing.assert_allclose(result.lower, abs(V @ line) / np.linalg.norm(line), rtol=1e-3)
+    assert np.all(result.converged)
+
+
+def test_differences_that_only_round_to_the_same_row_are_independent():
+    U = np.array([[1, 1, 0], [0, 0, 0], [1e-20, 0, 0]])
+    F = jb.ball(1.0) & jb.must_link(U, [[0, 1], [0, 2], [1, 1]], 0.0)
+    assert not jb.support(F, V * [1, -1, 0]).lower.any()
 
 
 @pytest.mark.parametrize("size", [1e-100, 1e200])

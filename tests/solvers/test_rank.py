@@ -5,7 +5,14 @@ from jaxbounds._verified.rank import has_rank_at_most
 
 
 def test_one_last_digit_raises_the_exact_rank():
-    rng, at_most = np.random.default_rng(0), jax.jit(has_rank_at_most)
+    rng = np.random.default_rng(0)
+
+    def at_most(M, rank):
+        # Half of the digits on either side.
+        mantissas, exponents = np.frexp(M)
+        left = np.ldexp(np.round(mantissas * 2**26), exponents - 26)
+        return jax.jit(has_rank_at_most)(np.stack([left, left - M]), rank)
+
     with jax.enable_x64(True):
         for rank in (0, 1, 2, 3, 4) * 4:
             M = rng.integers(-(2**24), 2**24, (7, rank)) @ rng.integers(-(2**24), 2**24, (rank, 5))

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics.precision import diagonal, dot, gram
 from jaxbounds._numerics.trees import chosen
 from jaxbounds._solvers.conic.block import Constraints, State
@@ -82,10 +83,10 @@ class Centre:
         # A length in x, which is 0 or far below the slacks if the class has an interior.
         self.loosening = jnp.zeros(()) if has_interior else found.loosening * longest
 
-    def flatness(self, needs_proof: bool) -> Flatness | None:
+    def flatness(self, terms: Sequence[Constraint] = ()) -> Flatness | None:
         if self.has_interior:
             return None
-        return Flatness(self.program.unit, _BLUR * self.loosening, needs_proof)
+        return Flatness(self.program.unit, _BLUR * self.loosening, terms)
 
     def _loosened(self, share: Array, blocks: Sequence[Constraints] = ()) -> Sequence[Constraints]:
         blocks = blocks or self.program.blocks

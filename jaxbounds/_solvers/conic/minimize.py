@@ -186,7 +186,7 @@ def finish(options: Options, shared: Shared, solution: tuple[_Work, _Path]) -> M
     loss, inequalities = lax.stop_gradient(moving)
     x = centre.x + dot(work.T, path.xi)
     ends = program.coefficients(centre.settled(jnp.stack([x, centre.x])))
-    points = feasible_points(inequalities, ends, options.dtype, flatness=centre.flatness(False))
+    points = feasible_points(inequalities, ends, options.dtype, flatness=centre.flatness())
     candidates = jnp.vstack([points.beta, jnp.zeros_like(program.unit)])
     candidates = candidates.astype(options.dtype).astype(float)
     found = jnp.append(points.found, shared.origin)

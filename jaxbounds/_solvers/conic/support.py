@@ -127,7 +127,7 @@ def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
         loose, settled = map(program.coefficients, (x, centre.settled(x)))
         margin = None if options.on_average else _margin(V, settled, problem.tol)
         points = feasible_points(
-            inequalities, settled, options.dtype, margin, centre.flatness(True)
+            inequalities, settled, options.dtype, margin, centre.flatness(problem.given)
         )
         # The loosening of equalities is all that is left of a class that has no width along v.
         lost = jnp.abs((V * (loose - settled)[:-1]).sum(1))

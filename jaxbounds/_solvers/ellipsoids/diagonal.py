@@ -134,7 +134,9 @@ def finish(options: Options, shared: _Shared, summed: tuple[Array, Array] | None
         z = jnp.where(is_thin, 0, V * shared.step / others)
         z = safe.divide(z, safe.norm(z * jnp.sqrt(others), axis=1)[:, None])
         inequalities, extents = inequalities_of(F, len(T), factor), norm_up(T)
-        flatness = Flatness(extents, 4 * max(resolution(q, len(T)) for q in quadrics))
+        flatness = Flatness(
+            extents, 4 * max(resolution(q, len(T)) for q in quadrics), problem.given
+        )
         proposed = jnp.pad(dot(z, T.T), ((0, 1), (0, 0)))
         points = feasible_points(inequalities, proposed, options.dtype, flatness=flatness)
         given = directions.of(X), directions.error(X)

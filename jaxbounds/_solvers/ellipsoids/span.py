@@ -63,7 +63,8 @@ def finish(options: Options, problem: Problem, proposal: None) -> Bracket:
     V_error, is_thin = problem.directions.error(X), is_raised(radii[1], other.bound[0])
     upper = upper_values([ball, other], V, V_error, multipliers)
     proposed = jnp.pad(lifted(jnp.where(is_thin & (values[1] > 0), 0, z)), ((0, 1), (0, 0)))
-    flatness = Flatness(jnp.ones(p), is_thin * _RESOLVED * ball.bound[0])
+    terms = sorted(problem.given, key=lambda term: not term.is_ball)
+    flatness = Flatness(jnp.ones(p), is_thin * _RESOLVED * ball.bound[0], terms)
     points = feasible_points([ball, other], proposed, options.dtype, flatness=flatness)
     lower, beta = lower_values(F, V, V_error, points, options.dtype)
 
