@@ -1,5 +1,6 @@
 """`jaxbounds demo`: a tour on scikit-learn's bundled data."""
 
+import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from sklearn import datasets
 import jaxbounds as jb
 from jaxbounds._numerics.figures import DOWN, UP, four_decimals
 from jaxbounds._numerics.progress import progress
+from jaxbounds._numerics.retrace import retraced
 
 LABELLED, UNLABELED, FEATURES = 200, 150, 30
 DRAWS, SUBSAMPLES, SUBSAMPLE_ROWS = 512, 1000, 100
@@ -43,6 +45,12 @@ def load(name: str, bunch: Any) -> Data:
     return Data(name, X, U, U @ np.linalg.lstsq(U, target[-UNLABELED:])[0])
 
 
+def with_ball(knowledge: jb.LinearClass) -> jb.LinearClass:
+    """A term of zeros gets a positive constant. At 0 it would compile the code for equalities."""
+    F = jb.relative(jb.ball(RADIUS) & knowledge)
+    return F.with_constants([constant or 1.0 for constant in F.constants.tolist()])
+
+
 def quadratic_classes(data: Data) -> dict[str, jb.LinearClass]:
     """Each is a weighted sum over one list of edges, so that all share their compiled code.
 
@@ -60,8 +68,7 @@ def quadratic_classes(data: Data) -> dict[str, jb.LinearClass]:
     for name, (edges, weights) in graphs.items():
         missing = NEIGHBOURS * UNLABELED - len(edges)
         edges, weights = np.pad(edges, ((0, missing), (0, 0))), np.pad(weights, (0, missing))
-        knowledge = jb.graph_smoothness(U, edges, MULTIPLE, weights)
-        classes[name] = jb.relative(jb.ball(RADIUS) & knowledge)
+        classes[name] = with_ball(jb.graph_smoothness(U, edges, MULTIPLE, weights.astype(U.dtype)))
     return classes
 
 
@@ -71,8 +78,7 @@ def linear_classes(data: Data) -> dict[str, jb.LinearClass]:
     ranked = np.column_stack([order[:50], order[-50:]])
 
     def both(ranks: np.ndarray, sparse: np.ndarray) -> jb.LinearClass:
-        knowledge = jb.poset(ranks, ranked, MULTIPLE) & jb.sparse_labels(sparse, MULTIPLE)
-        return jb.relative(jb.ball(RADIUS) & knowledge)
+        return with_ball(jb.poset(ranks, ranked, MULTIPLE) & jb.sparse_labels(sparse, MULTIPLE))
 
     return {"+ poset": both(data.U, 0 * data.U), "+ sparse labels": both(0 * data.U, data.U)}
 
@@ -103,9 +109,12 @@ def certificate(bunch: Any) -> str:
 
 
 def descent(X: np.ndarray, F: jb.LinearClass) -> str:
-    path = jb.descend_gamma(
-        lambda gamma: jb.trace_bound(X, F, gamma), [0.99, 0.01], optimizer=optax.adam(0.2)
-    ).path
+    def descend() -> jb.Descent:
+        bound = functools.partial(jb.trace_bound, X, F)
+        return jb.descend_gamma(bound, [0.99, 0.01], optimizer=optax.adam(0.2))
+
+    # It runs once, so optimizing its code would take longer than its steps.
+    path = retraced(descend, light=True)().path
     steps = " → ".join(f"{gamma:.3f}" for gamma in np.asarray(path)[[0, 10, 20, 50, -1], 0])
     best = jb.optimal_gamma(X, F)[0]
     return f"Adam on γ, digits with smoothness: {steps}\noptimal_gamma: {best:.3f}"
