@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import nnls
 
 # A term's `ConicForm` with NumPy arrays in place of JAX's, and no Gram matrix.
 HostForm = Any
 
 # Below q = 2 a norm has kinks. Its curvature takes smaller entries at this share of its value.
 _SMOOTHING = 1e-7
-# Entries of β that a solver means to be 0.
+# Entries of β that a solver means to be 0, as a share of a label or of a projection's step.
 _NEGLIGIBLE = 1e-8
+# A fit that would have to shrink by more than this factor is projected first, so often at most.
+_MOST_SHRINKING, _MOST_PROJECTIONS = 1.001, 100
+# The least-distance problem has no solution if its residual is below this.
+_EMPTY = 1e-12
 # Of the terms that a row sums. `certify` accepts a hundred times as much.
 _TOLERANCE = 1e-7
 
@@ -133,7 +138,29 @@ class Inequalities:
         return self.excess(beta) <= _TOLERANCE * terms
 
     def snapped(self, beta: np.ndarray) -> np.ndarray:
-        """A β that nearly meets the rows, moved to meet them."""
-        beta, positive = np.where(np.abs(beta) < _NEGLIGIBLE, 0, beta), self.bound > 0
-        # A multiple meets the positive bounds, and every bound of 0 that β meets.
-        return beta / (1 + (self.excess(beta)[positive] / self.bound[positive]).max(initial=0))
+        """A fit, moved to meet the rows. A solver's tolerance can dwarf a small constant."""
+        beta = np.where(np.abs(beta) < _NEGLIGIBLE, 0, beta)
+        for _ in range(_MOST_PROJECTIONS):
+            factor = self._shrinking(beta)
+            is_done = factor < _MOST_SHRINKING and self.is_met(beta / factor).all()
+            if is_done or (step := self._step(beta)) is None:
+                break
+            beta = np.where(np.abs(beta + step) < _NEGLIGIBLE * np.abs(step).max(), 0, beta + step)
+        return beta / self._shrinking(beta)
+
+    def _shrinking(self, beta: np.ndarray) -> float:
+        """β over this meets the positive bounds, and every bound of 0 that β meets."""
+        positive = self.bound > 0
+        return 1 + (self.excess(beta)[positive] / self.bound[positive]).max(initial=0)
+
+    def _step(self, beta: np.ndarray) -> np.ndarray | None:
+        """The shortest into the linearized rows, if any: Lawson and Hanson's least distance."""
+        distances = self.distances(beta)
+        # In units of the worst row, the step is as accurate for small constants as for large.
+        if not (unit := distances.max()) > 0:
+            return None
+        near = distances > -unit / _NEGLIGIBLE
+        system = np.vstack([-(self.jacobian(beta).T / self.size), distances / unit])[:, near]
+        target = np.append(np.zeros(len(beta)), 1)
+        residual = system @ nnls(system, target, maxiter=100 * near.sum())[0] - target
+        return unit * residual[:-1] / -residual[-1] if residual[-1] < -_EMPTY else None

@@ -33,8 +33,8 @@ _NOISE = 1e-12
 # Far above what the order of the sums can change in a score, as a share of its terms.
 _TIE = 1e-9
 _NO_MODEL = (
-    "knowledge leaves no model: its constraints contradict each other, or ask for coefficients "
-    "far larger than the labels call for. Give its constants some slack, or pass soft=True."
+    "knowledge leaves no model: its constraints contradict each other. Give its constants some "
+    "slack, or pass soft=True."
 )
 
 

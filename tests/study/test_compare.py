@@ -245,6 +245,26 @@ def test_knowledge_may_exclude_zero_but_not_everything():
         jb.compare(KEY, X, Y, knowledge=first_weight_between(4, 3), methods="vc")
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e-12])
+def test_constraints_may_be_far_smaller_than_the_labels(unit):
+    def fitted(knowledge):
+        options = {"clip": 9.0, "knowledge": lambda _: knowledge, "methods": "holdout"}
+        with pytest.warns(UserWarning, match="labels contradict"):
+            return jb.compare(KEY, X, X[:, 0] + 3 * X[:, 1], **options).best.beta
+
+    def at_least(low):
+        return jb.halfspaces([[-1, 0, 0, 0]], -low * unit)
+
+    beta = fitted(at_least(1) & jb.halfspaces([[1, 0, 0, 0]], 2 * unit))
+    assert 1 - 1e-6 <= beta[0] / unit <= 2 + 1e-6
+    assert beta[1] > 3
+    beta = fitted(at_least(0.8) & jb.ball(unit)) / unit
+    assert beta[0] >= 0.8 - 1e-6
+    assert np.linalg.norm(beta[:3]) <= 1 + 1e-6
+    with pytest.raises(ValueError, match="knowledge leaves no model"):
+        jb.compare(KEY, X, X[:, 0], clip=9.0, knowledge=lambda _: at_least(1.1) & jb.ball(unit))
+
+
 def test_the_certificate_on_breast_cancer_beats_the_published_one():
     data = tightness.DATA_SETS[0]
     (randomized, _), (deterministic, _), _ = tightness.one_split(*tightness.load(data), 285, 0)
