@@ -9,7 +9,7 @@ import numpy as np
 from jaxbounds._study.split import Split
 from jaxbounds._study.targets import Targets
 from jaxbounds._tables.kinds import ID_NAME, is_saved_index, read_column, why_useless
-from jaxbounds._tables.notation import Notation
+from jaxbounds._tables.notation import EXACT, Notation, exact
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -128,8 +128,9 @@ def _row_ids(
     table: "DataFrame", other: "DataFrame", one_of_each_group: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """An id for each row of two tables. Equal rows share theirs, unless chance explains them."""
-    is_single = any(t.kind == "f" and t.itemsize < 8 for t in (*table.dtypes, *other.dtypes))
-    both = [_fingerprints(one, np.float32 if is_single else np.float64) for one in (table, other)]
+    # A copy that was stored as floats is equal in their digits only.
+    sizes = np.minimum(_float_sizes(table), _float_sizes(other))
+    both = [_fingerprints(one, sizes) for one in (table, other)]
     distinct, ids = np.unique(np.concatenate(both), return_inverse=True)
     ours, theirs = np.split(ids, [len(table)])
     here, there = (np.bincount(one, minlength=len(distinct)) for one in (ours, theirs))
@@ -193,26 +194,40 @@ def _further_digits(cells: np.ndarray) -> np.ndarray:
         return (np.abs(shifted - shifted.round()) > 1e-6 * shifted).sum(0) * (cells % 1 > 0)
 
 
-def _fingerprints(table: "DataFrame", dtype: type = np.float64) -> np.ndarray:
-    """A hash of each row, whatever types its numbers have."""
-    chunks = (_numbers(table.iloc[k : k + _CHUNK], dtype) for k in range(0, len(table), _CHUNK))
+def _float_sizes(table: "DataFrame") -> np.ndarray:
+    """In bytes, for each column. Other types round nothing, and get ∞."""
+    return np.array([one.itemsize if one.kind == "f" else np.inf for one in table.dtypes])
+
+
+def _fingerprints(table: "DataFrame", sizes: np.ndarray | None = None) -> np.ndarray:
+    """A hash of each row, whatever types its numbers have, rounded to floats of these sizes."""
+    chunks = (_numbers(table.iloc[k : k + _CHUNK], sizes) for k in range(0, len(table), _CHUNK))
     return np.array([hash(row.tobytes()) for chunk in chunks for row in chunk])
 
 
-def _numbers(table: "DataFrame", dtype: type = np.float64) -> np.ndarray:
-    """A number for each cell: ∞ for a gap, and a hash for text."""
+def _numbers(table: "DataFrame", sizes: np.ndarray | None = None) -> np.ndarray:
+    """A number for each cell: ∞ for a gap, and a hash for text and for integers beyond 2⁵³."""
+    sizes = _float_sizes(table) if sizes is None else sizes
     is_numeric = np.array([kind.kind in "biuf" for kind in table.dtypes], bool)
     cells = np.empty(table.shape)
     cells[:, is_numeric] = table.loc[:, is_numeric].to_numpy(float, na_value=np.nan)
     others = table.loc[:, ~is_numeric].to_numpy(object, na_value=np.nan)
     cells[:, ~is_numeric] = np.vectorize(_as_number, [float])(others)
+    for k in np.flatnonzero(np.isinf(sizes)):
+        if (is_large := np.abs(cells[:, k]) >= EXACT).any():
+            cells[is_large, k] = list(map(_hashed, exact(cells[:, k], table.iloc[:, k])[is_large]))
     with np.errstate(over="ignore"):
-        # Adding 0 turns −0 into 0.
-        return np.where(np.isnan(cells), np.inf, cells).astype(dtype) + 0
+        cells = np.where(sizes < 8, cells.astype(np.float32), cells)
+    # Adding 0 turns −0 into 0.
+    return np.where(np.isnan(cells), np.inf, cells) + 0
 
 
 def _as_number(cell: Any) -> float:
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):
-        return hash(str(cell))
+        return _hashed(cell)
+
+
+def _hashed(cell: Any) -> float:
+    return hash(str(cell)) % int(EXACT)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.semi_supervised import LabelPropagation, LabelSpreading, SelfTrainingClassifier
 from sklearn.utils import get_tags, indexable
@@ -80,14 +81,16 @@ def certified_clone(
     if groups is None:
         refuse_copied_sample(own, targets)
 
-    (training, held_out, ranks), has_knowledge = (
-        parts,
-        getattr(model, "knowledge", None) is not None,
-    )
+    training, held_out, ranks = parts
+    has_knowledge = getattr(model, "knowledge", None) is not None
     if ranks is not None:
         # Folds of consecutive rows then keep most groups whole.
         training = training[np.argsort(ranks[training], kind="stable")]
-    options, fitted = _weighted(random, model, targets, training) if balanced else ({}, training)
+    splitters = (get_routing_for_object(getattr(step, "cv", None)) for step in _steps(model))
+    is_routed = codes is not None and any(one.consumes("split", ["groups"]) for one in splitters)
+    options, fitted = {}, training
+    if balanced:
+        options, fitted = _weighted(random, model, targets, training, is_routed)
     if len(marked):
         kept, held_out, _ = separated(own, table.iloc[marked], parts, has_knowledge)
         marked = marked[kept]
@@ -98,10 +101,11 @@ def certified_clone(
         kept, held_out, _ = separated(own, others, Split(training, held_out, ranks), has_knowledge)
         options["unlabeled"] = _take(indexable(unlabeled)[0], kept)
     rows = np.r_[labelled[fitted], marked]
-    splitter = get_routing_for_object(getattr(model, "cv", None))
-    if codes is not None and splitter.consumes("split", ["groups"]):
+    if codes is not None and is_routed:
         options["groups"] = codes[rows]
-    model.fit(_take(X, rows), labels.to_numpy()[rows], **options)
+    # Routing takes the groups to a splitter at any depth. None keeps the user's setting.
+    with config_context(enable_metadata_routing=is_routed or None):
+        model.fit(_take(X, rows), labels.to_numpy()[rows], **options)
 
     def predict(rows: np.ndarray) -> np.ndarray:
         predicted = column_or_1d(as_array(model.predict(_take(X, labelled[rows]))))
@@ -134,7 +138,7 @@ def certified_clone(
 
 
 def _weighted(
-    random: np.random.Generator, model: Any, targets: Targets, rows: np.ndarray
+    random: np.random.Generator, model: Any, targets: Targets, rows: np.ndarray, is_routed: bool
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The options of `fit` and the rows under which the classes weigh the same."""
     settings = {k: v for k, v in model.get_params().items() if k.endswith("class_weight")}
@@ -142,7 +146,9 @@ def _weighted(
         model.set_params(**{name: "balanced" for name, value in settings.items() if value is None})
         return {}, rows
     weights = targets.class_weights(rows)[rows]
-    if has_fit_parameter(model, "sample_weight") and not isinstance(model, _SEMI_SUPERVISED):
+    # Under routing, each inner step would have to ask for the weights.
+    takes_weights = has_fit_parameter(model, "sample_weight") and not is_routed
+    if takes_weights and not isinstance(model, _SEMI_SUPERVISED):
         return {"sample_weight": weights}, rows
     # Oversampling serves every other model.
     return {}, np.repeat(rows, (weights / weights.min() + random.random(len(rows))).astype(int))

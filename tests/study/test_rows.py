@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, stats
+from sklearn import get_config
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -61,6 +64,46 @@ def test_groups_keep_memorized_copies_from_certifying_random_labels():
         assert entry.risk > 0.5
         assert any("groups" in text for text in entry.certificate.assumptions)
     assert CertifiedRegressor().fit(rows, y, groups=OVERSAMPLED).certificate_.risk > 0.7
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+def test_groups_reach_a_splitter_at_any_depth(balanced):
+    seen = []
+
+    class Recorded(GroupKFold):
+        def split(self, X, y=None, groups=None):
+            seen.append((X, groups))
+            return super().split(X, y, groups)
+
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 3]}, cv=Recorded(2))
+    calibrated = CalibratedClassifierCV(GaussianNB(), cv=Recorded(2))
+    nested = make_pipeline("passthrough", make_pipeline(search))
+    for model in (nested, calibrated, GridSearchCV(nested, {}, cv=2, error_score="raise")):
+        seen.clear()
+        CertifiedClassifier(model, balanced=balanced).fit(
+            X[OVERSAMPLED], Y[OVERSAMPLED], groups=OVERSAMPLED
+        )
+        assert seen
+        for table, groups in seen:
+            pairs = set(zip(table[:, 0], groups, strict=True))
+            assert len(pairs) == len(set(groups)) == len(set(table[:, 0]))
+    assert not get_config()["enable_metadata_routing"]
+
+
+@pytest.mark.parametrize("form", [np.array, pd.DataFrame, list, lambda rows: np.array(rows, str)])
+def test_large_integers_are_copies_only_if_all_their_digits_agree(form):
+    """As floats, these 500 rows would be 62 with a label each."""
+    steps = np.arange(500)
+    table = [[2**62 + 1024 * (k // 8) + k % 8] * 2 for k in steps.tolist()]
+    assert holdout(form(table), steps // 8 < 30).best.risk < 0.1
+    assert len(jb.prepare(KEY, form(table[::8]), unlabeled=form(table[1::8])).U) == 63
+    with pytest.warns(UserWarning, match="unlabeled repeats"):
+        assert len(jb.prepare(KEY, form(table), unlabeled=table).U) == 200
+
+
+def test_a_float32_column_does_not_round_the_others():
+    table = pd.DataFrame({"time": 2**40 + 2**20 * np.arange(100), "rate": np.float32(1)})
+    assert len(jb.prepare(KEY, table, unlabeled=table.assign(time=table.time + 1)).U) == 100
 
 
 def test_a_sample_of_mostly_copies_is_refused():
