@@ -16,9 +16,9 @@ from jaxbounds._tables.frames import declared_order
 from jaxbounds._tables.kinds import Reading, read_column, shown_mark, why_unread
 from jaxbounds._tables.notation import (
     NUMBER_GAPS,
-    SECONDS_A_DAY,
     TRUTHS,
     Notation,
+    dates,
     exact,
     is_number,
     text_of,
@@ -57,7 +57,8 @@ class Parser:
         if kind == "categories":
             return written(column, notation)
         if kind == "dates":
-            return pd.Series((values * SECONDS_A_DAY * 1e6).round().astype("datetime64[us]"))
+            is_written = cells.dtype.kind == "O"
+            return pd.Series(dates(notation.words(cells), notation.dates)) if is_written else cells
         if cells.dtype.kind in "biuf" and not notation.missing:
             return cells
         return narrowest(exact(values, cells, notation.marks))
@@ -129,10 +130,8 @@ class Parser:
 
     def _why_text(self, column: Column, reading: Reading) -> str:
         cells, _, notation, _, is_text = reading
-        text, among = (
-            word(text_of(cells[is_text.argmax()])),
-            "dates" if notation.dates else "numbers",
-        )
+        text = word(text_of(cells[is_text.argmax()]))
+        among = "dates" if notation.dates else "numbers"
         cause = f" among {among}. Correct it, or pass --missing={text!r} to count it as a gap."
         if reason := why_unread(text, notation):
             cause = f", but {reason}."

@@ -11,25 +11,31 @@ import numpy as np
 from jaxbounds._tables.frames import declared_order
 from jaxbounds._tables.kinds import Reading, read_column, shown_mark, why_unread, why_useless
 from jaxbounds._tables.lazy import pd
-from jaxbounds._tables.notation import GAPS, Notation, distinct, exact, numbers, text_of
+from jaxbounds._tables.notation import (
+    GAPS,
+    SECONDS_A_DAY,
+    Notation,
+    distinct,
+    exact,
+    numbers,
+    text_of,
+)
 
 MOST_INDICATORS = 100
 # A spread below this share of the values is rounding, as between 0.1 + 0.2 and 0.3.
 _CONSTANT_SPREAD = 1e-14
-# Whole numbers whose range is below this share of their size keep too few digits as floats.
+# Whole numbers and dates whose range is below this share of their size keep few digits as floats.
 _NARROW_RANGE = 1e-9
 # A cell is huge if it lies so many times the range of the middle nine tenths outside it.
 _HUGE = 1e6
-# Trying a cell as a date takes a millisecond.
-_MOST_CHECKED = 100
 
 
 @dataclass(frozen=True)
 class Number:
     """A numeric column: `fill` replaces its gaps, and `spread` is 0 if it is constant.
 
-    `origin` is taken exactly off whole numbers that floats would round. `bounds` clip a column in
-    which a few huge cells would leave the others no spread.
+    `origin` is taken exactly off whole numbers and dates that floats would round. `bounds` clip a
+    column in which a few huge cells would leave the others no spread.
     """
 
     label: Hashable
@@ -44,16 +50,8 @@ class Number:
         return [str(self.label)]
 
     def encode(self, cells: "pd.Series") -> np.ndarray:
-        values, is_text = numbers(cells, self.notation)
+        values, is_text = numbers(cells, self.notation, self.origin)
         _check_cells(self.label, values, cells.loc[is_text], self.notation)
-        if is_text.any():
-            warnings.warn(
-                f"Column {self.label!r} holds numbers, but {is_text.sum()} of its cells are text, "
-                f"such as {cells.iloc[is_text.argmax()]!r}. They count as missing.",
-                stacklevel=2,
-            )
-        if self.origin and self.notation:
-            values = (exact(values, cells, self.notation.marks) - self.origin).astype(float)
         values = np.where(np.isnan(values), self.fill, values)
         values = values.clip(*self.bounds) if self.bounds else values
         return (values / self.spread if self.spread else np.zeros(len(values)))[:, None]
@@ -120,15 +118,16 @@ def learn_encodings(table: "pd.DataFrame") -> tuple[Encoding, ...]:
 
 
 def _learn_number(label: Hashable, reading: Reading) -> Number:
-    cells, _, notation, values, is_text = reading
+    cells, kind, notation, values, is_text = reading
     _check_cells(label, values, cells.loc[is_text], notation)
     present, origin, bounds = values[~np.isnan(values)], 0, None
     if not len(present):
         return Number(label, 0.0, 0.0, notation)
     low, high = map(float, np.quantile(present, [0.05, 0.95], method="nearest"))
-    if max(high - low, 1) < _NARROW_RANGE * abs(high) and not (present % 1).any():
-        origin = int(high)
-        present = (exact(values, cells, notation.marks) - origin).astype(float)[~np.isnan(values)]
+    is_whole = abs(high) > 1 / _NARROW_RANGE and not (present % 1).any()
+    if (is_whole or kind == "dates") and high - low < _NARROW_RANGE * abs(high):
+        origin = int(high * SECONDS_A_DAY if kind == "dates" else high)
+        present = numbers(cells, notation, origin)[0][~np.isnan(values)]
         low, high = map(float, np.quantile(present, [0.05, 0.95], method="nearest"))
     reach = _HUGE * (high - low)
     is_ordinary = (present >= low - reach) & (present <= high + reach)
@@ -194,15 +193,25 @@ def encoded(
 def _check_cells(
     label: Hashable, values: np.ndarray, texts: "pd.Series", notation: Notation | None
 ) -> None:
-    """Text among numbers may pass for a gap, unless it is a number or a date in another form."""
     if np.isinf(values).any():
         raise ValueError(
             f"Column {label!r} must be finite, got {values[np.isinf(values)][0]}. "
             "Replace such cells with NaN to have them filled."
         )
-    for text in list(dict.fromkeys(map(text_of, texts)))[:_MOST_CHECKED]:
-        if notation and (cause := why_unread(text, notation)):
-            raise ValueError(f"Column {label!r} holds {text!r}, but {cause}.")
+    if texts.empty:
+        return
+    text = text_of(texts.iloc[0])
+    if notation is None:
+        # A model of release 0.1 has none, and its certificate is about this reading.
+        cause = f"{len(texts)} of its cells are text, such as {text!r}. They count as missing"
+        warnings.warn(f"Column {label!r} holds numbers, but {cause}.", stacklevel=3)
+        return
+    cause = why_unread(text, notation) or (
+        f"its other cells are {'dates' if notation.dates else 'numbers'}. Correct it, leave it "
+        "empty, or train with the column's dtype set to category, or with the command's "
+        "--categorical"
+    )
+    raise ValueError(f"Column {label!r} holds {text!r}, but {cause}.")
 
 
 def _meaning(text: str) -> Any:

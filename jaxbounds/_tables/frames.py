@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import warnings
 from collections.abc import Container, Hashable, Sequence
 from numbers import Integral
 from typing import Any
@@ -130,7 +129,8 @@ def _order(name: str, given: list[Any], labels: list[Hashable], has_names: bool)
         cause = f"the {len(labels)} columns of the labelled rows, got {len(given)}"
         raise ValueError(f"{name} must have {cause}. {advice}")
     if all(isinstance(c, Integral) for c in given) and given != sorted(given):
-        warnings.warn(f"The columns of {name}, {given}, are matched by position.", stacklevel=5)
+        cause = f"the columns {labels}, got {given}"
+        raise ValueError(f"{name} must have {cause}. Pass {name}.to_numpy() to go by position.")
     return positions
 
 

@@ -13,7 +13,7 @@ from jaxbounds._tables.notation import (
     MARKS,
     TRUTHS,
     Notation,
-    days,
+    dates,
     is_number,
     numbers,
     text_of,
@@ -57,7 +57,7 @@ def read_column(cells: "pd.Series", known: Notation, mark: str = "") -> Reading:
         return Reading(cells, "categories", known, values, np.isnan(values))
     # Points win a tie, so that the commas among them are named.
     notation = known._replace(decimal=known.decimal or max(_needed_marks(cells), default=mark))
-    if not known.dates and isinstance(first_cell(cells), datetime.date):
+    if not known.dates and isinstance(first_cell(cells), datetime.date | np.datetime64):
         notation = notation._replace(dates=("ISO8601",))
     values, is_text = numbers(cells, notation)
     if is_text.any() and (formats := _date_formats(known.words(cells), is_text)):
@@ -100,7 +100,7 @@ def why_unread(cell: Any, notation: Notation) -> str | None:
     if not notation.dates:
         mark = "point" if notation.decimal == "." else "comma"
         return f"other cells have a decimal {mark}. Correct it" if is_number(text) else None
-    if any(np.isfinite(days([text], [form])) for form in notation.dates):
+    if any(np.isfinite(dates([text], [form])) for form in notation.dates):
         return "no row shows whether the day or the month comes first. Write dates as 2024-01-31"
     if _suggested_formats(text):
         return f"other dates have the format {notation.dates[0]}. Write all of them alike"
@@ -148,7 +148,7 @@ def _needed_marks(cells: "pd.Series") -> set[str]:
 def _date_formats(words: np.ndarray, is_text: np.ndarray) -> tuple[str, ...]:
     """Of the formats that the first cells of text suggest, those that fit most of the words."""
     formats = dict.fromkeys(f for text in words[is_text][:3] for f in _suggested_formats(text))
-    fits = {form: np.isfinite(days(words[words != ""], [form])).mean() for form in formats}
+    fits = {form: np.isfinite(dates(words[words != ""], [form])).mean() for form in formats}
     return tuple(form for form, share in fits.items() if share == max(fits.values()) > 1 / 2)
 
 

@@ -60,34 +60,39 @@ class Notation(NamedTuple):
         return np.array([self.spelled(text_of(cell)) for cell in found], object)[codes]
 
 
-def numbers(cells: "pd.Series", notation: Notation | None) -> tuple[np.ndarray, np.ndarray]:
+def numbers(
+    cells: "pd.Series", notation: Notation | None, origin: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
     """The cells as floats, NaN where they are not, and which of those hold text.
 
-    Dates are days since 1970 under a notation with dates, and else seconds.
+    Dates are days since 1970 under a notation with dates, and else seconds. `origin` is taken off
+    before any rounding: a whole number, or under a notation with dates a second.
     """
     marks = notation.marks if notation else "."
-    unit = SECONDS_A_DAY if notation and notation.dates else 1
+    formats = notation.dates if notation else ()
+    unit, start = (SECONDS_A_DAY, origin) if formats else (1, 0)
     is_text = np.zeros(len(cells), bool)
     if pd.api.types.infer_dtype(cells) in ("boolean", "integer", "floating", "mixed-integer-float"):
-        values = cells.to_numpy(float, na_value=np.nan)
+        values = cells.to_numpy(float, na_value=np.nan) - start / unit
     elif cells.dtype.kind in "mM":
-        # In nanoseconds, the year 9999 would overflow.
-        is_date = cells.dtype.kind == "M"
-        spans = cells - pd.Timestamp(0, unit="s", tz=cells.dt.tz) if is_date else cells
-        values = spans.dt.total_seconds().to_numpy(float) / unit
+        # The `base` of a type with a time zone gives UTC.
+        values = _seconds_since(cells.to_numpy(cells.dtype.base), start) / unit
     else:
         codes, found = distinct(cells)
-        values = np.array([_value(cell, marks[0], notation) for cell in found]) / unit
+        values = np.array([_value(cell, marks[0], notation, start) for cell in found]) / unit
         spelled, gaps = (notation.spelled, NUMBER_GAPS) if notation else (str, GAPS)
-        if notation and notation.dates:
+        if formats:
             written = [k for k, cell in enumerate(found) if isinstance(cell, str | pd.Period)]
-            values[written] = days([spelled(str(found[k])) for k in written], notation.dates)
+            times = dates([spelled(str(found[k])) for k in written], formats)
+            values[written] = _seconds_since(times, start) / unit
         unread = np.flatnonzero(np.isnan(values))
         texts = [k for k in unread if spelled(text_of(found[k])).casefold() not in gaps]
         values, is_text = values[codes], np.isin(codes % len(found), texts)
     for text in notation.missing if notation else ():
         gap = exact(np.array([digits(text, marks)], float), [text], marks)
         values = np.where(exact(values, cells, marks) == gap, np.nan, values)
+    if origin and not formats:
+        values = (exact(values, cells, marks) - origin).astype(float)
     return values, is_text
 
 
@@ -150,29 +155,36 @@ def is_number(text: str, marks: str = MARKS) -> bool:
     return digits(text, marks) != "nan"
 
 
-def days(words: Iterable[str], formats: Sequence[str]) -> np.ndarray:
-    """Since 1970. NaN where no format fits, or where two disagree."""
-    cells, start = pd.Series([text.upper() for text in words]), pd.Timestamp(0, unit="s", tz="UTC")
-    dates = (pd.to_datetime(cells, format=f, errors="coerce", utc=True) for f in formats)
-    found = np.array([(date - start).dt.total_seconds() for date in dates]) / SECONDS_A_DAY
+def dates(words: Iterable[str], formats: Sequence[str]) -> np.ndarray:
+    """In UTC. NaT where no format fits, or where two disagree."""
+    cells = pd.Series([text.upper() for text in words])
+    parsed = (pd.to_datetime(cells, format=f, errors="coerce", utc=True) for f in formats)
+    found = np.array([times.dt.tz_convert(None).to_numpy() for times in parsed])
     earliest, latest = np.fmin.reduce(found), np.fmax.reduce(found)
-    return np.where(earliest == latest, latest, np.nan)
+    return np.where(earliest == latest, latest, np.datetime64("NaT", "s"))
 
 
-def seconds(cell: Any) -> Any:
-    """A date since 1970, a time since midnight or a duration, in seconds. Other cells stay."""
+def seconds(cell: Any, start: int = 0) -> Any:
+    """A date since 1970, a time since midnight or a duration, less `start`. Other cells stay."""
     if isinstance(cell, datetime.time):
         return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
-    if isinstance(cell, datetime.date):
-        return pd.Timestamp(cell).timestamp()  # type: ignore[union-attr]
-    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
+    if isinstance(cell, datetime.date | np.datetime64):
+        return _seconds_since(pd.Timestamp(cell).to_numpy(), start)
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        return _seconds_since(pd.Timedelta(cell).to_numpy(), start)
+    return cell
 
 
-def _value(cell: Any, mark: str, notation: Notation | None) -> float:
+def _seconds_since(times: Any, start: int) -> Any:
+    """NumPy keeps the times' own unit. In nanoseconds, the year 9999 would overflow."""
+    return (times - times.dtype.type(start, "s")) / np.timedelta64(1, "s")
+
+
+def _value(cell: Any, mark: str, notation: Notation | None, start: int) -> float:
     # Most cells take this fast way. Python would also read 1_000.
     try:
         if not isinstance(cell, str):
-            return float(seconds(cell))
+            return float(seconds(cell, start))
         if "_" not in cell and (mark == "." or "." not in cell):
             return float(cell.replace(mark, "."))
     except (TypeError, ValueError):

@@ -31,10 +31,10 @@ def test_counted_rows_do_not_shape_the_feature_map(features, unlabeled_rows, cou
     unlabeled = people(unlabeled_rows, seed=1) if unlabeled_rows else None
     before = jb.prepare(KEY, X, unlabeled=unlabeled, features=features)
     assert len(before.counted) == counted
-    changed = X.astype({"income": object})
-    changed.loc[before.counted, ["colour", "age", "income"]] = ["green", 1e6, "lots"]
-    with pytest.warns(UserWarning, match="'income' holds numbers"):
-        after = jb.prepare(KEY, changed, unlabeled=unlabeled, features=features)
+    changed = X.copy()
+    changed.loc[before.counted, "age"] = 1e6 + before.counted
+    changed.loc[before.counted, ["colour", "income"]] = ["green", np.nan]
+    after = jb.prepare(KEY, changed, unlabeled=unlabeled, features=features)
     np.testing.assert_array_equal(after.feature_map(probe), before.feature_map(probe))
     np.testing.assert_array_equal(after.U, before.U)
     np.testing.assert_array_equal(after.counted, before.counted)
@@ -138,11 +138,11 @@ def test_dates_are_numbers_also_as_python_objects():
         np.testing.assert_allclose(jb.prepare(KEY, form).X, prepared.X)
 
 
-def test_a_typo_leaves_a_column_numeric():
+def test_a_typo_turns_no_numbers_into_categories():
     U = people(80, seed=1).astype({"income": object})
     U.loc[3, "income"] = "1O0"
-    with pytest.warns(UserWarning, match="such as '1O0'"):
-        assert "income" in jb.prepare(KEY, people(50), unlabeled=U).feature_map.names
+    with pytest.raises(ValueError, match="holds '1O0', but its other cells are numbers"):
+        jb.prepare(KEY, people(50), unlabeled=U)
 
 
 def test_copied_rows_are_noticed_and_chance_repeats_are_not():

@@ -72,7 +72,7 @@ def test_numbered_columns_are_matched_by_name_and_arrays_by_position():
         prepared = jb.prepare(KEY, table)
         for form in (X, X[[2, 1, 0]], X[[1, 2, 0]].rename(columns=str), np.asarray(table)):
             np.testing.assert_array_equal(prepared.feature_map(form), prepared.X)
-    with pytest.warns(UserWarning, match="matched by position"):
+    with pytest.raises(ValueError, match=r"columns \[0, 1, 2\], got \[3, 2, 1\]"):
         jb.prepare(KEY, X).feature_map(X.set_axis([3, 2, 1], axis=1))
 
 
@@ -244,6 +244,33 @@ def test_a_bad_frame_is_named(table, error, message):
 def test_a_value_in_another_notation_is_no_gap(cells, other, cause):
     with pytest.raises(ValueError, match=f"'a' holds '{other}', but {cause}"):
         learn_encoding("a", pd.Series(cells)).encode(pd.Series([other]))
+
+
+@pytest.mark.parametrize("start", ["2024-01-01", "1969-07-20 20:17:39.9999995"])
+def test_dates_keep_their_nanoseconds(tmp_path, start):
+    times = pd.Series(pd.Timestamp(start).as_unit("ns") + pd.to_timedelta(STEPS)).mask(GAP)
+    expected = jb.prepare(KEY, np.where(GAP, np.nan, STEPS)[:, None]).X
+    table = pd.DataFrame({"when": times})
+    forms = [table, pl.DataFrame(table), table.astype(object), [[t] for t in times.to_numpy()]]
+    forms.append(table.assign(when=times.dt.tz_localize("Asia/Tokyo")))
+    forms.append(table.assign(when=times - times[0]).astype(object))
+    for name, write in {"a.csv": pd.DataFrame.to_csv, "a.parquet": pd.DataFrame.to_parquet}.items():
+        write(table.assign(label=STEPS % 2), tmp_path / name, index=False)
+        forms.append(jb.read_table(tmp_path / name)[0])
+    for form in [*forms, pd.read_csv(tmp_path / "a.csv")[["when"]]]:
+        np.testing.assert_allclose(jb.prepare(KEY, form).X, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("row", [0, 1, 2, N - 1])
+def test_text_among_numbers_is_refused_as_in_a_file(tmp_path, row):
+    table = pd.DataFrame({"size": STEPS, "label": STEPS % 2}, dtype=object)
+    table.loc[row, "size"] = "12O"
+    table.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(ValueError, match="holds '12O'"):
+        jb.read_table(tmp_path / "a.csv", header=1)
+    with pytest.raises(ValueError, match="'size' holds '12O', but its other cells are numbers"):
+        jb.prepare(KEY, table)
+    jb.prepare(KEY, table.replace("12O", "")), jb.prepare(KEY, table.astype("category"))
 
 
 def test_daily_periods_are_dates():

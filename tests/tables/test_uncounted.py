@@ -20,9 +20,9 @@ def outcome(read, table, **options):
     """The label, and the names and uncounted values of the features. None if it is refused."""
     try:
         data = read(table.to_csv(index=False), **options)
-    except InputError:
+        prepared = jb.prepare(KEY, data.X, unlabeled=data.unlabeled)
+    except ValueError:
         return None
-    prepared = jb.prepare(KEY, data.X, unlabeled=data.unlabeled)
     return data.y.name, prepared.feature_map.names, prepared.U.tolist()
 
 
@@ -34,8 +34,8 @@ CHANGES = {
     "groups turn into ids": ("user_id", ROWS % 3, ROWS + 9, False),
     "an empty column fills": ("note", "", 1.5, False),
     "levels turn into numbers": ("doors", ["2", "5more"] * 20, "2", False),
-    "numbers turn into levels": ("doors", ["2", "4"] * 20, "5more", False),
-    "dates turn into text": ("day", DAYS.strftime("%d/%m/%Y"), "soon", False),
+    "numbers turn into levels": ("doors", ["2", "4"] * 20, "5more", True),
+    "dates turn into text": ("day", DAYS.strftime("%d/%m/%Y"), "soon", True),
     "text turns into dates": ("day", ["soon", "late"] * 20, "2024-01-31", True),
     "dates change their order": ("day", DAYS.strftime("%d/%m/%Y"), "01/31/2024", True),
 }
