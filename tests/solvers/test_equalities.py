@@ -211,3 +211,15 @@ def test_large_traced_rows_are_solved_as_an_equality():
     result, line = jax.jit(solve)(1e14 * COARSE), np.cross(*COARSE)
     truth = abs(V[0] @ line) / np.linalg.norm(line)
     np.testing.assert_allclose([result.lower, result.upper], truth, rtol=1e-4)
+
+
+@pytest.mark.parametrize("p", [3, 40])
+def test_a_tiny_constant_on_a_singular_form_gives_the_bounds_of_its_null_space(p):
+    rng = np.random.default_rng(0)
+    X, a = rng.normal(size=(50, p)), rng.normal(size=p)
+    free = X - np.outer(X @ a, a) / (a @ a)
+    for c in (1e-15, 1e-18, 1e-25, 1e-37, 1e-100):
+        term = jb.ellipsoid(np.outer(a, a), c) if p == 3 else jb.energy(a[None], c)
+        F = jb.ball(1.0) & term
+        np.testing.assert_allclose(jb.support(F, X[0]).upper, np.linalg.norm(free[0]), rtol=1e-4)
+        np.testing.assert_allclose(jb.trace_bound(X, F), np.linalg.norm(free) / 50, rtol=1e-4)

@@ -10,12 +10,12 @@ from jax import Array, lax
 from jaxbounds._classes.ellipsoids import outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass
 from jaxbounds._numerics import linalg, safe
-from jaxbounds._numerics.precision import diagonal, dot, gram
+from jaxbounds._numerics.precision import diagonal, dot, eps, gram
 from jaxbounds._solvers.conic.newton import inverse_root
 from jaxbounds._verified.inequalities import evened
 from jaxbounds._verified.pencil import Quadric
 
-_MOST_PASSES = 12
+_MOST_PASSES = 32
 # A Cholesky factor that magnifies squares by more is only a first pass.
 _WELL_CONDITIONED = 1e4
 # A smaller radius, as a share of its form's terms for each (p + 50)^1.5, is not resolved.
@@ -77,20 +77,27 @@ def diagonalizing(quadrics: Sequence[Quadric], p: int, are_squares: bool) -> Bas
         count, _, T, radii, _ = state
         G = forms(T, radii)
         A = weights[0] * G[0] + weights[-1] * G[-1]
-        root = inverse_root(A)
+        # The rounding of Cholesky's method grows with p.
+        root = inverse_root(A + p * eps(A) * jnp.diag(diagonal(A)))
         T, least = dot(T, root), floors(dot(T, root))
         is_white = ~((diagonal(root) ** 2 * diagonal(A)).max() > _WELL_CONDITIONED)
-        is_done = is_white & ~(least > 2 * radii).any()
+        # Equal weights stay definite as a radius falls. That of an equality need not fall.
+        may_fall = (given > 0) & (weights[0] == weights[-1])
+        wanted = jnp.maximum(jnp.where(may_fall, given, radii), least)
+        falls = radii > jnp.where(wanted == given, 1, 2) * wanted
+        is_done = is_white & ~((wanted > 2 * radii) | falls).any()
         # The sum fixes one form by the other: by the lighter, or else by the better resolved.
         first = jnp.where(weights[0] == weights[-1], (radii / least).argmax(), weights.argmin())
-        radii = jnp.where(is_done, radii, jnp.maximum(radii, least))
+        radii = jnp.where(is_done, radii, wanted)
         return count + 1, is_done, T, radii, gram(root, dot(G[first], root))
 
-    radii = jnp.stack([quadric.radius for quadric in quadrics])
-    curvature = sum(safe.divide(_diagonal(q, p), q.radius**2) for q in quadrics)
+    # The start has the size of the looser form, since the other may be singular and oblique.
+    given = jnp.stack([quadric.radius for quadric in quadrics])
+    curvatures = jnp.stack([safe.divide(_diagonal(q, p), q.radius**2) for q in quadrics])
+    curvature = jnp.where((curvatures > 0).all(0), curvatures.min(0), curvatures.max(0))
     curvature = jnp.where(curvature > 0, curvature, jnp.max(curvature))
     T = jnp.diag(jnp.where(curvature > 0, lax.rsqrt(curvature), _TINY))
-    radii = jnp.maximum(radii, floors(T))
+    radii = jnp.maximum(given, floors(T))
     weights = jnp.ones(len(quadrics))
     if not are_squares and len(quadrics) == 2:
         weights = _definite_weights(forms(T, radii))

@@ -22,6 +22,7 @@ from jaxbounds._solvers.trace.problem import (
     barrier_weight,
     multipliers_at,
     positive_constants,
+    search_start,
 )
 from jaxbounds._verified import ellipsoid
 from jaxbounds._verified.ellipsoid import Grams, Image
@@ -94,7 +95,7 @@ def solve(X: Array, E: Ellipsoids, gamma: Array | None, tolerance: float) -> Sol
         return for_any_element(state.is_open) & (state.number < _MAX_PASSES)
 
     if gamma is None:
-        start = multipliers_at(jnp.asarray(1 / np.repeat(E.counts, E.counts)), E, first_grams, 1e6)
+        start = search_start(E, first_grams)
     else:
         start = multipliers_at(gamma, E, first_grams, 1e9)
     unknown, square = jnp.array(jnp.inf), jnp.zeros((E.p, E.p))

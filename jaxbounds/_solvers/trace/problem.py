@@ -22,6 +22,8 @@ FACTOR_RESOLUTION = 1e-23
 _MATRIX_RESOLUTION = 2e-15
 # A constant of 0 is taken as this share of the tightest other one, at the least.
 _LEAST_CONSTANT = 1e-60
+# A search starts with no term above these multiples of a ball's.
+_FACTOR_LEAD, _MATRIX_LEAD = 1e30, 1e12
 # Each matrix gains this share of its diagonal for each feature, so that Cholesky's method ends.
 _SHIFT = 5e-16
 # A slack term below this share of A is dropped, so that an optimum at an end is exact.
@@ -97,6 +99,17 @@ def multipliers_at(gamma: Array, E: Ellipsoids, grams: Grams, lead: float) -> Ar
     largest = (multipliers * sizes).max()
     of_equalities = lead * jnp.where(largest > 0, largest, 1) / sizes
     return jnp.where((constants == 0) & (gamma > 0), of_equalities, multipliers)
+
+
+def search_start(E: Ellipsoids, grams: Grams) -> Array:
+    """Equal weights for the terms, but none so far above a ball that its rounding hides it."""
+    multipliers = multipliers_at(jnp.asarray(1 / np.repeat(E.counts, E.counts)), E, grams, 1e6)
+    if not E.is_ball.any():
+        return multipliers
+    sizes = sizes_of(grams)
+    of_ball = jnp.where(E.is_ball, multipliers * sizes, 0).max()
+    leads = np.where(E.is_given, _MATRIX_LEAD, _FACTOR_LEAD)
+    return jnp.minimum(multipliers, leads * of_ball / sizes)
 
 
 def barrier_weight(E: Ellipsoids) -> float:

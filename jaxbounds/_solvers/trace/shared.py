@@ -13,14 +13,14 @@ from jax import Array, lax
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics.chunks import for_any_element
 from jaxbounds._solvers.trace import pair, passes
-from jaxbounds._solvers.trace.problem import Problem, multipliers_at, positive_constants
+from jaxbounds._solvers.trace.problem import Problem, positive_constants, search_start
 from jaxbounds._verified import ellipsoid
 
 
 def solver_for(E: Ellipsoids, tolerance: float) -> Callable[[Array], passes.Solution]:
     """`passes.solve` at the best γ, as a function of the sample."""
     first = ellipsoid.class_grams(E)
-    constants, start = positive_constants(E, first), multipliers_at(jnp.ones(2), E, first, 1e6)
+    constants, start = positive_constants(E, first), search_start(E, first)
     axes = pair.common_axes(
         Problem(jnp.eye(E.p), first, constants, E.is_given, E.semidefinite), start
     )
