@@ -40,7 +40,9 @@ def transformed_complexity(
         0.500
     """
     factor, unbounded = nonzero_product(lipschitz, jnp.abs(scale)), complexity == jnp.inf
-    product = nonzero_product(factor, jnp.where(unbounded, 0, complexity))
+    size = jnp.where(unbounded, 0, complexity)
+    # A factor that overflows still takes 0 to 0.
+    product = nonzero_product(jnp.where((size == 0) & (factor == jnp.inf), 0, factor), size)
     # A factor of 0 leaves a single function, even of an unbounded class.
     product = jnp.where(unbounded & (factor > 0), jnp.inf, product)
     return safe.nan_unless(safe.all_finite(shift), product)
@@ -54,7 +56,7 @@ def gaussian_from_rademacher(rademacher: Numbers, n: Numbers) -> Interval:
         >>> print("{:.2f} {:.2f}".format(*jb.gaussian_from_rademacher(1.0, n=1)))
         0.80 1.18
     """
-    return Interval(rademacher * math.sqrt(2 / math.pi), rademacher * jnp.sqrt(2 * jnp.log(2 * n)))
+    return Interval(rademacher * math.sqrt(2 / math.pi), rademacher * _largest_normal(n))
 
 
 @scalar_bound(gaussian=_COMPLEXITY, n=_AT_LEAST_ONE)
@@ -65,7 +67,12 @@ def rademacher_from_gaussian(gaussian: Numbers, n: Numbers) -> Interval:
         >>> print("{:.2f} {:.2f}".format(*jb.rademacher_from_gaussian(1.0, n=1)))
         0.85 1.25
     """
-    return Interval(gaussian / jnp.sqrt(2 * jnp.log(2 * n)), gaussian * math.sqrt(math.pi / 2))
+    return Interval(gaussian / _largest_normal(n), gaussian * math.sqrt(math.pi / 2))
+
+
+def _largest_normal(n: Array) -> Array:
+    """sqrt(2 ln 2n), which bounds the mean of the largest of n normal numbers in size."""
+    return jnp.sqrt(2 * (math.log(2) + jnp.log(n)))
 
 
 @scalar_bound()
@@ -78,7 +85,7 @@ def finite_class_lemma(*, size: Numbers, n: Numbers, value_bound: Numbers) -> Ar
         >>> print(f"{jb.finite_class_lemma(size=100, n=1000, value_bound=1.0):.3f}")
         0.096
     """
-    return nonzero_product(value_bound, safe.sqrt(2 * jnp.log(size) / n))
+    return nonzero_product(value_bound, safe.sqrt(2 * jnp.log(size)) / jnp.sqrt(n))
 
 
 @scalar_bound()
@@ -133,7 +140,7 @@ def expected_complexity_interval(
             "lower and upper need one entry for each sample, "
             f"got shapes {lower.shape} and {upper.shape}."
         )
-    rate = jnp.sqrt(2 * (math.log(2) - jnp.log(delta)) / (n * lower.size))
+    rate = jnp.sqrt(2 * (math.log(2) - jnp.log(delta)) / lower.size) / jnp.sqrt(n)
     deviation = round_up(nonzero_product(value_bound, rate), roundings=32)
     # Divided first, since a sum that overflows would raise the lower end.
     shares = jnp.maximum(lower, 0) / lower.size

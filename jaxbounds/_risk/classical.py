@@ -63,7 +63,7 @@ def soft_margin_bound(
         >>> print(f"{jb.soft_margin_bound(0.1, 10_000, radius=5.0, row_norm=1.0):.3f}")
         0.212
     """
-    return mean_loss + (2 * radius * row_norm + jnp.sqrt(-jnp.log(delta) / 2)) / jnp.sqrt(n)
+    return mean_loss + (radius * row_norm * 2 + jnp.sqrt(-jnp.log(delta) / 2)) / jnp.sqrt(n)
 
 
 @scalar_bound(

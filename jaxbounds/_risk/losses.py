@@ -5,6 +5,7 @@ loss of each row, where a single column counts as a vector. `of_rows` is that wi
 """
 
 import itertools
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -139,6 +140,17 @@ def is_valid_loss(loss: Loss) -> Array:
     return safe.all_finite(loss) & (loss.lipschitz > 0) & (loss.ceiling > 0)
 
 
+def _length(name: str, value: Numbers, power: int) -> Array:
+    """A checked margin or clip, whose power and its reciprocal are normal numbers in float64."""
+    length, digits = checks.constant(name, value, checks.POSITIVE), 307 // power
+    if not checks.is_traced(length) and abs(math.log10(float(length))) > digits:
+        raise ValueError(
+            f"{name} must be between 1e-{digits} and 1e{digits}, got {float(length):g}. "
+            "Change the units of the predictions."
+        )
+    return length
+
+
 def ramp_loss(margin: Numbers = 1.0) -> Loss:
     """min(1, max(0, 1 − y·f/margin)), which is at least the error rate. y·f ≤ 0 is an error.
 
@@ -148,7 +160,7 @@ def ramp_loss(margin: Numbers = 1.0) -> Loss:
         >>> print(jb.ramp_loss(2.0)(np.array([-1.0, 1.0, 3.0]), np.array([1, 1, 1])))
         [1.  0.5 0. ]
     """
-    return Ramp(checks.constant("margin", margin, checks.POSITIVE))
+    return Ramp(_length("margin", margin, 1))
 
 
 def absolute_loss(clip: Numbers) -> Loss:
@@ -158,7 +170,7 @@ def absolute_loss(clip: Numbers) -> Loss:
         >>> print(jb.absolute_loss(2.0)(np.array([0.5, 9.0]), np.zeros(2)))
         [0.5 2. ]
     """
-    return Clipped(checks.constant("clip", clip, checks.POSITIVE), 1)
+    return Clipped(_length("clip", clip, 1), 1)
 
 
 def squared_loss(clip: Numbers) -> Loss:
@@ -168,4 +180,4 @@ def squared_loss(clip: Numbers) -> Loss:
         >>> print(jb.squared_loss(2.0)(np.array([0.5, 9.0]), np.zeros(2)))
         [0.25 4.  ]
     """
-    return Clipped(checks.constant("clip", clip, checks.POSITIVE), 2)
+    return Clipped(_length("clip", clip, 2), 2)

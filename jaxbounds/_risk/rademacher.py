@@ -7,7 +7,7 @@ from jax import Array
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers
 from jaxbounds._numerics.formula import formula
-from jaxbounds._numerics.precision import tiny
+from jaxbounds._numerics.precision import nonzero_product, tiny
 from jaxbounds._risk import inputs
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, Parts, rounded
 from jaxbounds._risk.losses import Loss, checked_loss, is_valid_loss
@@ -90,11 +90,11 @@ def rademacher_parts(
     """
     # An unbounded class is set aside, so that the gradients of the other parts stay finite.
     unbounded = (complexity == jnp.inf) | (error is not None and error == jnp.inf)
-    size = 2 * loss.lipschitz * jnp.where(unbounded | (complexity < 0), 0, complexity)
-    confidence = loss.ceiling * jnp.sqrt(2 * log_inv_delta / n)
+    size = loss.lipschitz * jnp.where(unbounded | (complexity < 0), 0, complexity) * 2
+    confidence = nonzero_product(loss.ceiling, jnp.sqrt(2 * log_inv_delta) / jnp.sqrt(n))
     if error is not None:
-        relative = jnp.where(unbounded, 0, error) * loss.lipschitz / loss.ceiling
-        confidence *= 1 + 2 * n * relative**2
+        relative = jnp.where(unbounded, 0, error) * (loss.lipschitz / loss.ceiling)
+        confidence *= 1 + 2 * (jnp.sqrt(n) * relative) ** 2
     infinite = jnp.where(unbounded, jnp.inf, 0.0)
     # Each of the three may have underflowed.
     risk = empirical + size + confidence + 3 * tiny(confidence)

@@ -125,3 +125,19 @@ def test_a_subnormal_mean_loss_counts(x64):
         for unit in (1e-308, 1.0)
     )
     assert usual <= small <= 3.001
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_ends_of_float64_give_no_nan_and_nothing_too_low():
+    huge, log_20 = 1e308, np.log(20)
+    sampled = {"draws": 1, "mgf_bound": 0.0, "loss": jb.absolute_loss(1e200)}
+    for bound, truth in [
+        (jb.soft_margin_bound(0.1, 100, radius=huge, row_norm=0), 0.1 + (log_20 / 200) ** 0.5),
+        (jb.transformed_complexity(0.0, scale=huge, lipschitz=huge), 0),
+        (jb.gaussian_from_rademacher(0.0, huge).upper, 0),
+        (jb.finite_class_lemma(size=2, n=huge, value_bound=1e154), np.log(4) ** 0.5),
+        (jb.risk_bound(0.0, 0.0, huge, **sampled).risk, 1e46 * (2 * log_20) ** 0.5),
+    ]:
+        assert truth <= bound <= truth * (1 + 1e-9)
+    with pytest.raises(ValueError, match="clip must be between"):
+        jb.squared_loss(1e200)
