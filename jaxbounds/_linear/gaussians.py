@@ -5,22 +5,30 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxbounds._classes.ellipsoids import count_weights, outer_ellipsoids
+from jaxbounds._classes.ellipsoids import Ellipsoids, count_weights, outer_ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid
 from jaxbounds._complexity.trace import checked_gamma, on_simplex
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import POSITIVE, Numbers
 from jaxbounds._numerics.chunks import map_in_chunks
+from jaxbounds._numerics.envelope import with_slopes_of
 from jaxbounds._numerics.wide import widened
 from jaxbounds._risk import inputs
-from jaxbounds._solvers.factored import ellipsoid_multipliers, factored, factored_matrix
+from jaxbounds._solvers.factored import (
+    combined_in,
+    ellipsoid_multipliers,
+    factored_class,
+    factored_matrix,
+)
 from jaxbounds._verified import predictions
-from jaxbounds._verified.ellipsoid import class_grams
+from jaxbounds._verified.ellipsoid import class_grams, distortion
 
 NOT_DEFINITE = (
-    "covariance must be positive definite. A_γ is not: add a ball to the class, and give it weight."
+    "covariance must be positive definite. A_γ is not: "
+    "add a ball to the class, and give it weight. "
+    "If it has one, another constant is too small for float64 to resolve: pass 0 instead."
 )
 
 
@@ -37,16 +45,18 @@ class Gaussians(NamedTuple):
     def kl_and_chances(self) -> tuple[Array, Callable[..., Array]]:
         """The KL from above, or NaN for a bad Σ, and `chance_of_error` for rows of any type."""
         beta, means, shape, gamma, scale = self
+        shift, unit = beta if means is None else means[0] - means[1], jnp.sqrt(scale)
+        square = None
         of_rows: Any = predictions.form_lengths
         of_shift: Any = predictions.inverse_lengths
         if isinstance(shape, LinearClass):
             E, of_rows, of_shift = outer_ellipsoids(shape, len(beta)), of_shift, of_rows
-            grams, weights = class_grams(E), on_simplex(gamma, E.count)
-            A = inverse = factored(grams, ellipsoid_multipliers(grams.matrices, E.radii, weights))
+            multipliers = _multipliers(shape, E, on_simplex(gamma, E.count))
+            A = inverse = factored_class(E, multipliers)
             valid = is_valid(shape) & safe.all_finite(A.root, gamma)
-            # An equality gets a fixed weight. This adds 0, with a slope of NaN in its constant.
-            for c in (term.constant for term in shape.terms if term.squared and term.is_convex):
-                scale += 0 * jnp.sqrt(jnp.where(c == 0, c, 1))
+            square = combined_in(shift[:, None], E, multipliers)[0, 0]
+            # Where rounding swamps A the risk is 1, whose slope of 0 would mislead.
+            square *= jnp.where(distortion(*lax.stop_gradient(A)) < 1, 1, jnp.nan)
         elif shape.ndim == 2:
             A = inverse = factored_matrix(shape)
             valid = safe.all_finite(A.root)
@@ -54,8 +64,9 @@ class Gaussians(NamedTuple):
             of_rows = of_shift = predictions.scaled_lengths
             A, inverse = [jnp.sqrt(shape)], [1 / jnp.sqrt(shape)]
             valid = POSITIVE.holds(shape).all()
-        shift, unit = beta if means is None else means[0] - means[1], jnp.sqrt(scale)
         kl = jnp.square(of_shift(shift[None], *inverse).high[0] / unit) / 2
+        if square is not None:
+            kl = with_slopes_of(kl, square / scale / 2)
 
         def chances(X: Array, signs: Array | None, margin: Array | float) -> Array:
             def of_chunk(chunk: tuple[Array, Array | None]) -> Array:
@@ -68,6 +79,17 @@ class Gaussians(NamedTuple):
             return map_in_chunks(of_chunk, (X, signs), len(beta) if is_diagonal else 0)
 
         return safe.nan_unless(valid & POSITIVE.holds(scale), kl), chances
+
+
+def _multipliers(F: LinearClass, E: Ellipsoids, gamma: Array) -> Array:
+    """γ/c. An equality's is γ/(c₀ + c) for a tiny c₀, since Σ is smooth in c at 0."""
+    is_equality = E.radii == 0
+    radii = jnp.where(is_equality, 0, E.radii)
+    multipliers = ellipsoid_multipliers(class_grams(E).matrices, radii, gamma)
+    # The square of a radius has lost its slope at 0, so a squared term's constant stands in.
+    squares = [jnp.full(t.count_weights(E.p), t.constant if t.squared else 0.0) for t in F.terms]
+    opening = safe.divide(jnp.where(is_equality, jnp.concatenate(squares), 0), gamma)
+    return multipliers / (1 + lax.stop_gradient(multipliers) * opening)
 
 
 def checked_gaussians(

@@ -7,16 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid, unnamed
 from jaxbounds._linear import leave_one_out
 from jaxbounds._linear.leave_one_out import Problem
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import Numbers
+from jaxbounds._numerics.envelope import with_other_route, with_slopes_of
 from jaxbounds._numerics.pairing import paired_features
-from jaxbounds._numerics.precision import result_type
+from jaxbounds._numerics.precision import dot, result_type
 from jaxbounds._numerics.solve import solved
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk.labels import REALS
+from jaxbounds._solvers.conic.newton import inverse_root
+from jaxbounds._solvers.factored import NULL_EIGENVALUE, combined_in
 
 # Nearer to 1, the other rows do not determine a fit, and the residual is rounding over rounding.
 _MOST_LEVERAGE = 1 - 1e-13
@@ -116,18 +120,47 @@ def _work(dtype: Any, X: Array, *_: Any) -> int:
 def _ridge(
     dtype: Any, X: Array, Y: Array, F: LinearClass, gamma: Array | None, mask: Array | None
 ) -> Ridge:
-    X, Y, F, gamma = widened((X, Y, F, gamma))
+    task = _Task(*widened((X, Y, F, gamma)), mask)
+    model = with_other_route(_solution, lambda task: [term.constant for term in task.F.terms])(task)
+    return Ridge(*(part.astype(dtype) for part in model))
+
+
+class _Task(NamedTuple):
+    X: Array
+    Y: Array
+    F: LinearClass
+    gamma: Array | None
+    mask: Array | None
+
+
+def _solution(task: _Task, whitens: bool) -> Ridge:
+    """Only in a basis that sets a tight constraint apart does its constant have a sound slope."""
+    (X, Y, F, gamma, mask), p = task, task.X.shape[1]
     Z, n = safe.counted_rows(jnp.column_stack([X, jnp.ones(len(X))]), mask)
     labels, _ = safe.counted_rows(Y.reshape(len(Y), -1), mask)
-    matrices = jnp.stack([term.mean_matrix(X.shape[1]) for term in F.terms])
+    matrices, T = jnp.stack([term.mean_matrix(p) for term in F.terms]), None
+    if whitens:
+        T, matrices = _whitened(F, matrices.sum(0) + jnp.diag(jnp.square(Z[:, :p]).sum(0)))
+        Z = jnp.column_stack([dot(Z[:, :p], T), Z[:, p]])
     problem = Problem.of(matrices, Z, labels, n * labels.shape[1])
     if gamma is None:
         gamma = jnp.exp(_learned_log_gamma(problem))
     fit = leave_one_out.solution(problem, gamma)
     beta = fit.beta.reshape(-1, *Y.shape[1:])
-    parts = beta[:-1], beta[-1], gamma, fit.residuals.reshape(Y.shape), fit.leverages.sum()
+    weights = beta[:p] if T is None else dot(T, beta[:p])
+    model = Ridge(weights, beta[p], gamma, fit.residuals.reshape(Y.shape), fit.leverages.sum())
     valid = is_valid(F) & safe.all_finite(beta) & (n > 0) & (fit.leverages < _MOST_LEVERAGE).all()
-    return Ridge(*(part.astype(dtype) for part in safe.nan_unless(valid, parts)))
+    return safe.nan_unless(valid, model)
+
+
+def _whitened(F: LinearClass, H: Array) -> tuple[Array, Array]:
+    """T with TᵀHT near I, and each term's mean matrix in that basis."""
+    T, matrices = inverse_root(H), []
+    is_resolved = (jnp.diag(T) ** 2 * jnp.diag(H) < 1 / NULL_EIGENVALUE).all()
+    for E in (Ellipsoids(term.outer(len(H)), len(H)) for term in F.terms):
+        radii = with_slopes_of(E.radii, safe.nan_unless(is_resolved, E.radii))
+        matrices.append(combined_in(T, E, 1 / (E.count * radii**2)))
+    return T, jnp.stack(matrices)
 
 
 def _learned_log_gamma(problem: Problem) -> Array:

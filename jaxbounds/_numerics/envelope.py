@@ -65,6 +65,33 @@ def _with_derivative(solve: Callable, surrogate: Callable) -> Callable:
     return wrapped
 
 
+def with_slopes_of(value: Array, other: Array) -> Array:
+    """`value`, with every derivative of `other`, which is computed only for those."""
+    return _first(jax.lax.stop_gradient(value), other)
+
+
+@jax.custom_jvp
+def _first(value: Array, other: Array) -> Array:
+    # Under `vmap` it has to be batched like its rule. The compiler drops `other`.
+    return jnp.where(True, value, other)
+
+
+_first.defjvp(lambda primals, tangents: (_first(*primals), tangents[1]))
+
+
+def with_other_route(function: Callable[[Problem, bool], Value], part: Callable) -> Callable:
+    """`function(problem, False)`. A derivative in `part(problem)` passes True instead."""
+
+    def derivative(primals: Any, tangents: Any) -> Any:
+        moved, changes, with_moved = _moving(primals[0], tangents[0])
+        moves = bool(_moving(part(primals[0]), part(tangents[0]))[0])
+        return jax.jvp(lambda x: function(with_moved(primals[0], x), moves), [moved], [changes])
+
+    wrapped = jax.custom_jvp(lambda problem: function(problem, False))
+    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return wrapped
+
+
 def _moving(tree: Any, tangents: Any) -> tuple[list[Array], list[Array], Callable]:
     """The leaves that move, their tangents, and a function that replaces them in such a tree."""
     leaves, structure = jax.tree.flatten(tree)
@@ -133,7 +160,7 @@ def _refuse_transpose(cotangent: Any, _: Any, *, name: str) -> Any:
         return [None]
     raise NotImplementedError(
         f"jaxbounds has no derivative of {name}. Differentiate trace_bound or an estimate's mean, "
-        "or pass the arguments through jax.lax.stop_gradient."
+        "or pass this value through jax.lax.stop_gradient before you combine it with others."
     )
 
 

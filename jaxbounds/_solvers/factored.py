@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxbounds._classes.blocks import Form
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics import linalg, safe
+from jaxbounds._numerics.envelope import with_slopes_of
 from jaxbounds._numerics.precision import dot, gram
 from jaxbounds._verified.ellipsoid import Grams, class_grams
 
@@ -16,6 +17,8 @@ from jaxbounds._verified.ellipsoid import Grams, class_grams
 _EQUALITY_WEIGHT = 1e10
 # It stands for γ/radius², whose slope at 0 is −∞. That is given as a float this large.
 _STEEP = 1e77
+# Of a matrix scaled to a unit diagonal, an eigenvalue below this share of the largest is 0.
+NULL_EIGENVALUE = 1e-14
 
 
 class Factored(NamedTuple):
@@ -43,6 +46,36 @@ def factored(grams: Grams, multipliers: Array) -> Factored:
 def factored_matrix(A: Array) -> Factored:
     """Of the symmetric part of A."""
     return factored(class_grams(Ellipsoids((Form(jnp.ones(1), A),), len(A))), jnp.ones(1))
+
+
+def factored_class(E: Ellipsoids, multipliers: Array) -> Factored:
+    """Its root also has the slope in a tight constraint's multiplier."""
+    grams, _, T = lax.stop_gradient(factored(class_grams(E), multipliers))
+    refined = dot(T, _inverse_root(combined_in(T, E, multipliers)))
+    return Factored(grams, lax.stop_gradient(multipliers), with_slopes_of(T, refined))
+
+
+def combined_in(basis: Array, E: Ellipsoids, multipliers: Array) -> Array:
+    """Bᵀ(Σ λ_k G_k)B, where factors of each G_k meet the basis B first.
+
+    The slope in a small constant c is about uᵀGu/c², for a u with uᵀGu of order c². Rounding G
+    itself would swamp that from c = 10⁻⁸ on.
+    """
+
+    def resolved(block: Any) -> Any:
+        plain = block.in_basis(basis, E.p)
+        if block.factors is not None:
+            return plain
+        scale = jnp.sqrt(lax.stop_gradient(block.diagonals(E.p)[0]))
+        values, vectors = linalg.eigh(safe.divide(block.matrix, scale * scale[:, None]))
+        values = jnp.where(jnp.abs(values) > NULL_EIGENVALUE * jnp.abs(values).max(), values, 0)
+        image = dot(vectors.T * scale, basis)
+        return Form(
+            plain.radius, with_slopes_of(gram(image * values[:, None], image), plain.matrix)
+        )
+
+    blocks = tuple(map(resolved, E.unscaled().blocks))
+    return Ellipsoids(blocks, basis.shape[1]).combine(multipliers)
 
 
 @jax.custom_jvp

@@ -232,12 +232,12 @@ def test_traced_coefficients_that_float32_would_change_give_nan():
     assert risk(beta) == 1 and np.isnan(jax.jit(risk)(beta))
 
 
-def test_the_slope_in_an_equality_of_the_covariance_is_nan_and_spoils_no_other():
+def test_the_slope_in_an_equality_of_the_covariance_is_that_from_above():
     def risk(radius, c):
         return jb.pac_bayes(X, Y, MEAN, jb.ball(radius) & jb.energy([[0, 1.0, 0]], c)).risk
 
     slopes = jax.jit(jax.grad(risk, (0, 1)))
     at_zero, nearby = slopes(1.0, 0.0), slopes(1.0, 1e-7)
     assert abs(nearby[1]) > 1e-3
-    assert np.isnan(at_zero[1])
+    assert at_zero[1] == pytest.approx(float(nearby[1]), rel=1e-3)
     assert at_zero[0] == pytest.approx(float(nearby[0]), rel=1e-4)

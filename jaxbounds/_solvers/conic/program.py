@@ -13,6 +13,7 @@ from jaxbounds._solvers.conic.block import Constraints
 from jaxbounds._solvers.conic.cones import SecondOrderCones
 from jaxbounds._solvers.conic.power import Power
 from jaxbounds._solvers.conic.rows import Rows
+from jaxbounds._solvers.factored import NULL_EIGENVALUE
 from jaxbounds._verified.inequalities import Inequality
 from jaxbounds._verified.support import Multipliers
 
@@ -20,8 +21,8 @@ from jaxbounds._verified.support import Multipliers
 _NEVER_BINDS = 1e9
 # The largest ratio of lengths that is told apart.
 _RANGE = 1e60
-# Of a matrix scaled to a unit diagonal: an eigenvalue that is 0, and one that is far below it.
-_NULL_EIGENVALUE, _NEGATIVE_EIGENVALUE = 1e-14, 1e-5
+# Of a matrix scaled to a unit diagonal, an eigenvalue that is clearly below 0.
+_NEGATIVE_EIGENVALUE = 1e-5
 
 
 class _Piece(NamedTuple):
@@ -189,7 +190,7 @@ def factor(A: Array, is_equality: Array) -> Array:
     shifted = balanced(own) + _NEGATIVE_EIGENVALUE * len(A) * jnp.eye(len(A))
     scale = jnp.where(safe.all_finite(linalg.cholesky(shifted)), own, own.max())
     values, vectors = linalg.eigh(balanced(scale))
-    least = _NULL_EIGENVALUE * values[-1]
+    least = NULL_EIGENVALUE * values[-1]
     roots = jnp.sqrt(jnp.where(values > least, values, jnp.where(is_equality, 0, least)))[:, None]
     turn = dot(safe.divide(vectors.T, roots * scale), change)
     return roots * vectors.T * scale + jnp.where(is_equality, turn, turn / 2)
