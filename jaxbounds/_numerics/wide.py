@@ -23,6 +23,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbounds._numerics.compilation import Function, compiled, entries
+from jaxbounds._numerics.nan_slopes import refusing_nan_slopes
 from jaxbounds._numerics.precision import Tree, is_float, subtracted
 
 
@@ -32,7 +33,7 @@ def wide(
     size: Callable[..., float] = entries,
 ) -> Function:
     """`compiled(function)` with 64-bit types. On a TPU it runs on the host."""
-    return compiled(function, static_argnums, size, wide=True)
+    return refusing_nan_slopes(compiled(function, static_argnums, size, wide=True))
 
 
 def widened(tree: Tree) -> Tree:

@@ -116,10 +116,11 @@ def test_the_slope_in_the_zero_of_an_equality_is_that_from_above(name, size):
     assert slope > 1e9 * nearby > 0 if name == "energy" else slope == pytest.approx(nearby, 0.02)
 
 
-def test_that_slope_is_steep_under_tuning_and_nan_where_rows_are_brought_to_one_size():
+def test_that_slope_is_steep_under_tuning_and_refused_where_rows_are_brought_to_one_size():
     def risk(c, size, **options):
         F = jb.ball(2.0) & jb.sparse_labels(np.array([[0, 3.0, 3], [0, size, 0]]), c)
         return jb.certify(X, Y, [1.0, 0, 0], F, **options).risk
 
     assert jax.grad(risk)(0.0, 2.0, smooth=True) > 1e9
-    assert np.isnan(jax.grad(risk)(0.0, 1e-3, smooth=True))
+    with pytest.raises(NotImplementedError, match="no derivative at these numbers"):
+        jax.grad(risk)(0.0, 1e-3, smooth=True)
