@@ -88,13 +88,14 @@ def estimate(
     The draws may be those of other rows, whose closed forms are within `slack` of the sample's.
     """
     dtype, draws, moving = upper.dtype, len(upper), (upper, delta)
-    # Casts are made of whole stacks, since each takes long to compile.
+    # Each cast takes long to compile, so most are of stacks. The mean and the lower end have their
+    # own, so that the compiler drops the work for them, or for the others, where it is not used.
+    slack, values, opposites = widened((lax.stop_gradient(jnp.max(slack)), upper, -lower))
+    mean = round_up(values + slack, roundings=draws + 1).mean()
+    minus_least = round_up(lax.stop_gradient(opposites) + slack, roundings=draws + 1).mean()
     limits = lax.stop_gradient((sure.lower, sure.upper))
-    numbers = lax.stop_gradient(jnp.stack([sure.lipschitz, sure.upper, jnp.max(slack)]))
-    (L, U, slack), delta = widened((numbers, lax.stop_gradient(delta)))
-    L, U, sides = L + slack, U + slack, widened(jnp.stack([upper, -lax.stop_gradient(lower)]))
-    mean, minus_least = round_up(sides + slack, roundings=draws + 1).mean(1)
-    centred = lax.stop_gradient(sides[0] - sides[0].mean())
+    (L, U), delta = widened(lax.stop_gradient((jnp.stack([sure.lipschitz, sure.upper]), delta)))
+    L, U, centred = L + slack, U + slack, lax.stop_gradient(values - values.mean())
     spread = safe.norm(centred) / (draws - 1) ** 0.5 if draws > 1 else jnp.inf
     spread = jnp.where(mean == jnp.inf, jnp.inf, spread)
 
@@ -109,15 +110,17 @@ def estimate(
         # A δ that underflows makes u infinite, and the second term NaN.
         above = jnp.fmin(2**0.5 * lower_tail * u, L * u * (1 + (jnp.expm1(u) / u) ** 2))
     below, above = round_up(jnp.stack([below, above]), roundings=_WIDTH_ROUNDINGS)
-    others = [minus_least + below, mean + above, deviation**2, lower_tail**2, spread / draws**0.5]
+    others = jnp.stack([mean + above, deviation**2, lower_tail**2, spread / draws**0.5, spread**2])
     valid = ~jnp.isnan(mean + delta)
-    rounded = safe.nan_unless(valid, round_up(jnp.stack([mean, *others, spread**2]), dtype))
+    mean, minus_low, others = safe.nan_unless(
+        valid, [round_up(part, dtype) for part in (mean, minus_least + below, others)]
+    )
     minus_low, high, variance_bound, mgf_bound, stderr, variance = (
         without_derivative(field, moving, "an Estimate's fields other than its mean")
-        for field in rounded[1:]
+        for field in (minus_low, *others)
     )
     low, high = (jnp.clip(end, *limits) for end in (0 - minus_low, high))
     is_converged = jnp.all(converged) & valid
     return Estimate(
-        rounded[0], stderr, low, high, variance, variance_bound, is_converged, mgf_bound, draws
+        mean, stderr, low, high, variance, variance_bound, is_converged, mgf_bound, draws
     )
