@@ -19,10 +19,12 @@ class Ellipsoids:
     """K ellipsoids in p dimensions. Methods return one entry for each, in the order of γ.
 
     `combine`, `stacked`, `traces` and `frobenius` are for a result of `in_basis`.
+    `guess` is a γ at which the search for the best one may start.
     """
 
     blocks: tuple[Any, ...]
     p: int = field(metadata=STATIC)
+    guess: Array | None = None
 
     @property
     def counts(self) -> list[int]:

@@ -1,8 +1,10 @@
 """The trace bound: the complexity of one ellipsoid A_γ = Σ γ_k A_k around the class."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,11 +22,13 @@ from jaxbounds._classes.term import Constraint
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.chunks import for_any_element
-from jaxbounds._numerics.precision import result_type
+from jaxbounds._numerics.compilation import compiled
+from jaxbounds._numerics.precision import result_type, same_floats
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._solvers.factored import ellipsoid_multipliers
+from jaxbounds._solvers.stages import on_tpu
 from jaxbounds._solvers.support import boxed, may_need_a_box
-from jaxbounds._solvers.trace import TOLERANCES, enclosure
+from jaxbounds._solvers.trace import TOLERANCES, enclosure, low_rank, passes
 from jaxbounds._verified.outward import round_up
 
 
@@ -153,13 +157,26 @@ def _checked_trace(
     X, F, gamma, mask = unnamed(checked_with_gamma(X, F, gamma, mask))
     dtype = result_type(X, F, gamma)
     X, F, mask = padded_sample(X, F, mask, keep_weights=True)
-    result = _trace(dtype, moving_gamma, X, F, gamma, mask)
+    # With x64 on, the search's own constants would be float64.
+    is_on_device = gamma is None and on_tpu() and not jax.config.values["jax_enable_x64"]
+    guess = _guess(X, F, mask) if is_on_device else None
+    result = _trace(dtype, moving_gamma, X, F, gamma, mask, guess)
     if gamma is not None or moving_gamma or not may_need_a_box(F):
         return result
     # An eager call compiles the general solver only at need.
     if not checks.is_traced(result) and np.asarray(result.bound) != np.inf:
         return result
     return result._replace(bound=_boxed_if_infinite(dtype, result.bound, X, F, mask))
+
+
+@compiled
+def _guess(X: Array, F: LinearClass, mask: Array | None) -> Array | None:
+    """A TPU searches in float32. The host checks, and goes on only while a gap is open."""
+    X, F = same_floats(lax.stop_gradient((safe.counted_rows(X, mask)[0], F)))
+    E = outer_ellipsoids(F, X.shape[1])
+    # Elsewhere the search costs less than the check's own Gram matrices, or float32 cannot do it.
+    is_worthwhile = E.count > 2 and E.is_factored.all() and not low_rank.is_low_rank(E)
+    return passes.guess(X, E) if is_worthwhile else None
 
 
 @functools.partial(wide, static_argnums=0)
@@ -169,7 +186,7 @@ def _boxed_if_infinite(
     """Half-spaces and cones may bound what the ellipsoids do not: |β_j| ≤ max h(±e_j)."""
 
     def with_box() -> Array:
-        finite = _trace(dtype, False, X, boxed(F, X.shape[1]), None, mask).bound
+        finite = _trace(dtype, False, X, boxed(F, X.shape[1]), None, mask, None).bound
         return jnp.where(bound == jnp.inf, finite, bound)
 
     return lax.cond(for_any_element(bound == jnp.inf), with_box, lambda: bound)
@@ -183,11 +200,12 @@ def _trace(
     F: LinearClass,
     gamma: Array | None,
     mask: Array | None,
+    guess: Array | None,
 ) -> _Trace:
     n = len(X) if mask is None else mask.sum()
     X, gamma = safe.counted_rows(X, mask)[0], widened(gamma)
     F = LinearClass(tuple(map(_widened_but_for_a_factor, F.terms)))
-    E = outer_ellipsoids(F, X.shape[1])
+    E = dataclasses.replace(outer_ellipsoids(F, X.shape[1]), guess=widened(guess))
     gamma = None if gamma is None else on_simplex(gamma, E.count)
     root, used, *_ = enclosure(X, E, gamma, TOLERANCES[dtype], moving_gamma)
     valid = is_valid(F) & safe.all_finite(gamma) & ~jnp.isnan(root) & (n > 0)

@@ -122,7 +122,8 @@ def _without_redundant_columns(X: Array, E: Ellipsoids, gamma: Array | None) -> 
     X, E = jax.tree.map(lambda M: jnp.where(redundant, 0, M) if M.ndim == 2 else M, (X, E))
     pinning = Factor(jnp.full(1, 0.0 if gamma is None else 1.0), jnp.diag(redundant.astype(float)))
     gamma = None if gamma is None else jnp.append(gamma, _PINNING_WEIGHT)
-    return X, Ellipsoids((*E.blocks, pinning), E.p), gamma
+    guess = None if E.guess is None else jnp.append(E.guess, _PINNING_WEIGHT)
+    return X, Ellipsoids((*E.blocks, pinning), E.p, guess), gamma
 
 
 class Whitening(NamedTuple):

@@ -107,6 +107,14 @@ def solve(X: Array, E: Ellipsoids, gamma: Array | None, tolerance: float) -> Sol
     return lax.while_loop(goes_on, one_pass, state).solution
 
 
+def guess(X: Array, E: Ellipsoids) -> Array:
+    """The best γ by the same search, in the type of the input and with no check. It may be NaN."""
+    grams = ellipsoid.class_grams(E)
+    problem = Problem(gram(X), grams, positive_constants(E, grams), E.is_given, E.semidefinite)
+    found = _search(problem, E, search_start(E, grams), 4 * _FLOAT32_TOLERANCE)
+    return found.multipliers * found.constants
+
+
 def _of_the_ball(sample: Grams, E: Ellipsoids, constants: Array) -> Solution:
     """What remains if a search among matrices that may be indefinite fails."""
     k = jnp.where(E.is_ball, E.radii, jnp.inf).argmin()

@@ -102,8 +102,11 @@ def multipliers_at(gamma: Array, E: Ellipsoids, grams: Grams, lead: float) -> Ar
 
 
 def search_start(E: Ellipsoids, grams: Grams) -> Array:
-    """Equal weights for the terms, but none so far above a ball that its rounding hides it."""
-    multipliers = multipliers_at(jnp.asarray(1 / np.repeat(E.counts, E.counts)), E, grams, 1e6)
+    """A guess, or equal weights. No term is so far above a ball that its rounding hides it."""
+    gamma = jnp.asarray(1 / np.repeat(E.counts, E.counts))
+    if E.guess is not None:
+        gamma = jnp.where(jnp.isfinite(E.guess).all(), jnp.maximum(E.guess, 1e-9 * gamma), gamma)
+    multipliers = multipliers_at(gamma, E, grams, 1e6)
     if not E.is_ball.any():
         return multipliers
     sizes = sizes_of(grams)
