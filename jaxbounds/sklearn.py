@@ -14,18 +14,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxbounds._numerics.progress import progress
 from jaxbounds._study.compare import METHODS, compare, flag
 from jaxbounds._study.entry import Entry
 from jaxbounds._study.estimator import certified_clone
 from jaxbounds._study.knowledge import Knowledge
-from jaxbounds._study.manifold_classifier import ManifoldClassifier
+from jaxbounds._study.manifold_classifier import ManifoldClassifier, check_numbered_columns
 from jaxbounds._study.split import host_random, split
-from jaxbounds._study.targets import one_for_each_row, read_targets
-from jaxbounds._tables.frames import as_array, as_labels, is_frame
+from jaxbounds._study.targets import fit_labels, read_targets
+from jaxbounds._tables.frames import as_array, has_names
 
 __all__ = ["CertifiedClassifier", "CertifiedRegressor", "ManifoldClassifier"]
 
@@ -64,8 +63,9 @@ class _CertifiedModel(BaseEstimator):
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         if self.estimator is not None:
+            check_numbered_columns(self, X, reset=reset)
             return validate_data(self, X, reset=True, skip_check_array=True) if reset else X
-        is_typed = is_frame(X) or hasattr(X, "toarray") or isinstance(X, pd.Series)
+        is_typed = has_names(X) or hasattr(X, "toarray") or isinstance(X, pd.Series)
         rows: Any = X if is_typed else as_array(X)
         options: Any = {"dtype": None, "ensure_all_finite": "allow-nan"}
         return validate_data(self, rows, reset=reset, skip_check_array=is_typed, **options)
@@ -177,9 +177,8 @@ class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
         groups: Any = None,
     ) -> Self:
         """Trains and certifies. The keywords are those of `compare`."""
-        X, labels = self._checked(X, reset=True), _labels(y)
-        if labels.dtype.kind == "f":
-            check_classification_targets(labels)
+        X = self._checked(X, reset=True)
+        fit_labels(y)
         rows = {"unlabeled": unlabeled, "iid_unlabeled": iid_unlabeled, "groups": groups}
         self._fit(self._key(), X, y, clip=None, balanced=flag("balanced", self.balanced), **rows)
         # scikit-learn's scorers take the classes for sorted, whatever order y declares.
@@ -192,9 +191,9 @@ class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
     def decision_function(self, X: Any) -> np.ndarray:
         """The score of `classes_[1]`, or with more than two classes a column for each."""
         check_is_fitted(self)
-        known: Any = self._entry.classes
+        X, known = self._checked(X, reset=False), np.asarray(self._entry.classes)
         if self.estimator is None:
-            scores = self.feature_map_(self._checked(X, reset=False)) @ self.beta_
+            scores = self.feature_map_(X) @ self.beta_
         else:
             known, scores = self._fitted_classes, self.estimator_.decision_function(X)
         if np.array_equal(known, self.classes_):
@@ -207,7 +206,8 @@ class CertifiedClassifier(ClassifierMixin, _CertifiedModel):
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
         """Those of `estimator`, with a column for each of `classes_`. They are not certified."""
-        return self._by_class(self.estimator_.predict_proba(X), self._fitted_classes, 0.0)
+        chances = self.estimator_.predict_proba(self._checked(X, reset=False))
+        return self._by_class(chances, self._fitted_classes, 0.0)
 
     @property
     def _fitted_classes(self) -> Any:
@@ -256,7 +256,8 @@ class CertifiedRegressor(RegressorMixin, _CertifiedModel):
 
     def fit(self, X: Any, y: Any, *, unlabeled: Any = None, groups: Any = None) -> Self:
         """Trains and certifies. The keywords are those of `compare`."""
-        X, n, key, clip = self._checked(X, reset=True), len(_labels(y)), self._key(), self.clip
+        X, key, clip = self._checked(X, reset=True), self._key(), self.clip
+        n = len(fit_labels(y, are_classes=False))
         if clip is None:
             # The split depends on the key and the groups alone, so `_fit` repeats it.
             training = split(host_random(key), X, n, self.train_share, groups).training
@@ -264,11 +265,3 @@ class CertifiedRegressor(RegressorMixin, _CertifiedModel):
         self._fit(key, X, y, clip=clip, balanced=False, unlabeled=unlabeled, groups=groups)
         self.clip_ = clip
         return self
-
-
-def _labels(y: Any) -> pd.Series:
-    """With the errors and the warning that scikit-learn expects."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None.")
-    labels = column_or_1d(as_labels(y), warn=True)
-    return one_for_each_row("y", labels, None, len(labels))

@@ -35,7 +35,7 @@ Arguments = ParamSpec("Arguments")
     jax.tree_util.register_dataclass,
     data_fields=["terms"],
     meta_fields=[],
-    drop_fields=["_features"],
+    drop_fields=["_feature_names"],
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearClass:
@@ -57,7 +57,7 @@ class LinearClass:
 
     terms: tuple[Constraint, ...]
     # The names in the frames that it was made of. Like a frame's, they do not pass through `jit`.
-    _features: tuple = ()
+    _feature_names: tuple = ()
 
     def __and__(self, other: "LinearClass") -> "LinearClass":
         if not isinstance(other, LinearClass):
@@ -128,7 +128,7 @@ class LinearClass:
     def _with(self, constants: list[Array]) -> "LinearClass":
         pairs = zip(self.terms, constants, strict=True)
         terms = tuple(term.with_constant(constant) for term, constant in pairs)
-        return LinearClass(terms, self._features)
+        return LinearClass(terms, self._feature_names)
 
     def _with_checked(self, beta: Numbers) -> tuple["LinearClass", Array]:
         paired_features(F=self, beta=beta)

@@ -186,7 +186,7 @@ def _goes_straight_to_jax(function: Callable[..., Any], numbers: dict, *others: 
 def lengthened(F: LinearClass, logs: Array) -> LinearClass:
     """F with the positive constants of term k longer by the factor exp(logs[k])."""
     terms = tuple(stretched(term, jnp.exp(logs[k])) for k, term in enumerate(F.terms))
-    return LinearClass(terms, F._features)
+    return LinearClass(terms, F._feature_names)
 
 
 class _Visit(NamedTuple):

@@ -133,7 +133,7 @@ def minimize_bound(
     if not checks.is_traced(beta) and np.isnan(beta).any():
         raise ValueError("F holds no model that could be found. Loosen its constants of 0 or less.")
     # The search has rounded its input. The certificate sees every digit.
-    tuned = LinearClass(tuple(map(_with_tuned, F.terms, constants)), F._features)
+    tuned = LinearClass(tuple(map(_with_tuned, F.terms, constants)), F._feature_names)
     return CertifiedModel(beta, tuned, sample.certify(beta, tuned), values)
 
 

@@ -53,7 +53,7 @@ def _names(argument: str, value: Any) -> list[tuple]:
     # Arrow's `columns` are the cells. A series has only its rows.
     attributes = (name for name in ("column_names", "columns") if hasattr(type(value), name))
     columns = next((getattr(value, name) for name in attributes), rows)
-    axes = [getattr(value, "_features", ())]
+    axes = [getattr(value, "_feature_names", ())]
     if argument in _ALONG_COLUMNS + _ALONG_BOTH:
         axes.append(columns)
     if argument in _ALONG_ROWS + _ALONG_BOTH:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -31,9 +31,7 @@ from jaxbounds._study.study import Certified, Certifier, Study, lowest
 from jaxbounds._study.targets import Targets, read_targets
 from jaxbounds._study.worst_first import worst_first
 from jaxbounds._tables.frames import aligned, as_table
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from jaxbounds._tables.lazy import pd
 
 
 class Method(NamedTuple):
@@ -136,7 +134,7 @@ def compare(
     parts = split(random, X, len(table), train_share, groups)
     targets = read_targets(y, X, len(table), clip)
     names = _applicable(methods, targets, balanced)
-    if signs and targets.count > 2:
+    if targets.count > 2 and signs:
         raise ValueError(
             "signs need two classes or real labels, but y has more classes. "
             "Compare one class against the rest, or pass clip for regression."
@@ -208,7 +206,7 @@ def _assumptions(targets: Targets, has_groups: bool, has_fresh_rows: bool) -> tu
 
 
 def _fresh_features(
-    iid_unlabeled: Any, table: "DataFrame", unlabeled: Any, prepared: Preparation
+    iid_unlabeled: Any, table: "pd.DataFrame", unlabeled: Any, prepared: Preparation
 ) -> np.ndarray | None:
     """The mapped rows that are no copies of others, if there are any."""
     if iid_unlabeled is None:
@@ -225,7 +223,6 @@ def _run(
     study: Study, names: list[str], delta: float, bar: Any
 ) -> tuple[dict[str, Certifier], dict[str, Entry]]:
     """Each method's certifier and entry."""
-
     trained, entries = {}, {}
 
     def run(some: list[str]) -> None:

@@ -2,17 +2,15 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbounds._study.split import Split
 from jaxbounds._study.targets import Targets
 from jaxbounds._tables.kinds import ID_NAME, is_saved_index, read_column, why_useless
-from jaxbounds._tables.notation import EXACT, Notation, exact
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from jaxbounds._tables.lazy import pd
+from jaxbounds._tables.notation import EXACT, Notation, distinct, exact, text_of
 
 _CHUNK = 4096
 # A feature map judges a column by about so many rows.
@@ -37,20 +35,22 @@ class Separated(NamedTuple):
     has_training_rows: bool
 
 
-def refuse_copied_sample(table: "DataFrame", targets: Targets | None) -> None:
+def refuse_copied_sample(table: "pd.DataFrame", targets: Targets | None) -> None:
     """Raises if most rows, or most rows of a class, are copies, whatever names or ids they have."""
     is_name = [c.dtype.kind == "O" and c.astype(str).is_unique for _, c in table.items()]
     table = table.loc[:, ~np.array(is_name)] if any(is_name) else table
     # Text that seldom repeats may also be what an estimator learns from.
     _refuse_copies(table, targets)
-    if (is_id := _are_ids(table)).any():
+    if (is_id := _are_ids(table)).any() and not is_id.all():
         _refuse_copies(table.loc[:, ~is_id], targets)
 
 
-def _are_ids(table: "DataFrame") -> np.ndarray:
-    """The columns that would tell copies apart, although a feature map leaves them out."""
+def _are_ids(table: "pd.DataFrame") -> np.ndarray:
+    """The columns that would tell copies apart: counters, and what a feature map leaves out."""
 
     def is_id(name: str, cells: Any) -> bool:
+        if cells.dtype.kind in "iu" and cells.nunique() > _NEARLY_ALL * len(cells):
+            return True
         may_be = cells.dtype.kind == "O" or ID_NAME.fullmatch(name) or is_saved_index(name)
         return bool(may_be and why_useless(read_column(cells, Notation())))
 
@@ -58,7 +58,7 @@ def _are_ids(table: "DataFrame") -> np.ndarray:
     return np.array([is_id(str(name), cells) for name, cells in table.iloc[rows].items()], bool)
 
 
-def _refuse_copies(table: "DataFrame", targets: Targets | None) -> None:
+def _refuse_copies(table: "pd.DataFrame", targets: Targets | None) -> None:
     """Equal rows whose labels differ are repeated measurements."""
     _, firsts, examples, counts = np.unique(
         _fingerprints(table), return_index=True, return_inverse=True, return_counts=True
@@ -85,7 +85,7 @@ def _refuse_copies(table: "DataFrame", targets: Targets | None) -> None:
 
 
 def separated(
-    table: "DataFrame", unlabeled: "DataFrame", parts: Split, keep_positions: bool
+    table: "pd.DataFrame", unlabeled: "pd.DataFrame", parts: Split, keep_positions: bool
 ) -> Separated:
     """Leaves copies of held-out rows out of the unlabeled ones.
 
@@ -109,7 +109,7 @@ def separated(
     return Separated(np.arange(len(others)), held_out[~is_copy], has_training_rows)
 
 
-def without_copies(name: str, table: "DataFrame", other: "DataFrame") -> "DataFrame":
+def without_copies(name: str, table: "pd.DataFrame", other: "pd.DataFrame") -> "pd.DataFrame":
     """The rows of the table that are no copies of the other's."""
     return table.iloc[_not_among(name, *_row_ids(table, other))] if len(table) else table
 
@@ -125,18 +125,18 @@ def _not_among(name: str, ids: np.ndarray, used: np.ndarray) -> np.ndarray:
 
 
 def _row_ids(
-    table: "DataFrame", other: "DataFrame", one_of_each_group: np.ndarray | None = None
+    table: "pd.DataFrame", other: "pd.DataFrame", one_of_each_group: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """An id for each row of two tables. Equal rows share theirs, unless chance explains them."""
     # A copy that was stored as floats is equal in their digits only.
     sizes = np.minimum(_float_sizes(table), _float_sizes(other))
     both = [_fingerprints(one, sizes) for one in (table, other)]
-    distinct, ids = np.unique(np.concatenate(both), return_inverse=True)
+    prints, ids = np.unique(np.concatenate(both), return_inverse=True)
     ours, theirs = np.split(ids, [len(table)])
-    here, there = (np.bincount(one, minlength=len(distinct)) for one in (ours, theirs))
+    here, there = (np.bincount(one, minlength=len(prints)) for one in (ours, theirs))
 
     def is_beyond_chance(rows: np.ndarray) -> bool:
-        counts, n, m = np.bincount(rows, minlength=len(distinct)), len(rows), len(theirs)
+        counts, n, m = np.bincount(rows, minlength=len(prints)), len(rows), len(theirs)
         # Two rows that are equal by chance lie in different tables at odds of 2nm to n² + m².
         expected = (np.sum(counts > 1) + np.sum(there > 1)) * 2 * n * m / (n**2 + m**2)
         across = np.sum((counts == 1) & (there == 1))
@@ -144,37 +144,40 @@ def _row_ids(
 
     # Repeats within a group are no sign of chance.
     samples = [ours] if one_of_each_group is None else [ours, ours[one_of_each_group]]
-    is_same_table = len(distinct) > 1 and np.array_equal(here, there)
+    is_same_table = len(prints) > 1 and np.array_equal(here, there)
     if is_same_table or any(map(is_beyond_chance, samples)):
         return ours, theirs
     firsts = np.unique(ours, return_index=True)[1]
     if np.mean(there[ours] > 0) > 1 / 2 and _are_examples(table.iloc[firsts], [slice(None)]):
         return ours, theirs
-    if (is_id := _are_ids(table)).any() and not is_id.all():
-        return _row_ids(table.loc[:, ~is_id], other.loc[:, ~is_id], one_of_each_group)
+    # Dates may be text in one of the tables.
+    pairs = zip(table.dtypes, other.dtypes, strict=True)
+    kept = np.array([(a.kind == "M") == (b.kind == "M") for a, b in pairs]) & ~_are_ids(table)
+    if kept.any() and not kept.all():
+        return _row_ids(table.loc[:, kept], other.loc[:, kept], one_of_each_group)
     return np.arange(len(ours)), len(ours) + np.arange(len(theirs))
 
 
-def _are_examples(distinct: "DataFrame", subsets: list[Any]) -> bool:
+def _are_examples(different: "pd.DataFrame", subsets: list[Any]) -> bool:
     """Whether any subset of these different rows cannot repeat by chance, as categories do.
 
     Such rows have numbers of many digits that no other row has. Or each half of the columns tells
     them apart: where rows repeat by chance, far more of them agree on a half.
     """
-    information, own_digits = np.zeros((2, len(distinct)))
-    for _, column in distinct.items():
+    information, own_digits = np.zeros((2, len(different)))
+    for _, column in different.items():
         cells = _numbers(column.to_frame())[:, 0]
         _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
         information += np.log(len(cells) / counts[places])
         if column.dtype != "category":
             own_digits += (counts[places] == 1) * _further_digits(cells)
 
-    def tells_apart(part: "DataFrame") -> bool:
+    def tells_apart(part: "pd.DataFrame") -> bool:
         return len(np.unique(_fingerprints(part))) > _NEARLY_ALL * len(part)
 
     def are_examples(subset: Any) -> bool:
-        rows = distinct.iloc[subset]
-        if len(distinct) > 1 and np.median(own_digits[subset]) >= _MANY_DIGITS:
+        rows = different.iloc[subset]
+        if len(different) > 1 and np.median(own_digits[subset]) >= _MANY_DIGITS:
             return True
         if len(rows) < _FEW_EXAMPLES:
             # A row of one value, such as zeros, is a state of rest.
@@ -194,30 +197,33 @@ def _further_digits(cells: np.ndarray) -> np.ndarray:
         return (np.abs(shifted - shifted.round()) > 1e-6 * shifted).sum(0) * (cells % 1 > 0)
 
 
-def _float_sizes(table: "DataFrame") -> np.ndarray:
+def _float_sizes(table: "pd.DataFrame") -> np.ndarray:
     """In bytes, for each column. Other types round nothing, and get ∞."""
     return np.array([one.itemsize if one.kind == "f" else np.inf for one in table.dtypes])
 
 
-def _fingerprints(table: "DataFrame", sizes: np.ndarray | None = None) -> np.ndarray:
+def _fingerprints(table: "pd.DataFrame", sizes: np.ndarray | None = None) -> np.ndarray:
     """A hash of each row, whatever types its numbers have, rounded to floats of these sizes."""
     chunks = (_numbers(table.iloc[k : k + _CHUNK], sizes) for k in range(0, len(table), _CHUNK))
     return np.array([hash(row.tobytes()) for chunk in chunks for row in chunk])
 
 
-def _numbers(table: "DataFrame", sizes: np.ndarray | None = None) -> np.ndarray:
+def _numbers(table: "pd.DataFrame", sizes: np.ndarray | None = None) -> np.ndarray:
     """A number for each cell: ∞ for a gap, and a hash for text and for integers beyond 2⁵³."""
-    sizes = _float_sizes(table) if sizes is None else sizes
+    own = _float_sizes(table)
+    sizes = own if sizes is None else sizes
     is_numeric = np.array([kind.kind in "biuf" for kind in table.dtypes], bool)
     cells = np.empty(table.shape)
     cells[:, is_numeric] = table.loc[:, is_numeric].to_numpy(float, na_value=np.nan)
-    others = table.loc[:, ~is_numeric].to_numpy(object, na_value=np.nan)
-    cells[:, ~is_numeric] = np.vectorize(_as_number, [float])(others)
+    for k in np.flatnonzero(~is_numeric):
+        codes, found = distinct(table.iloc[:, k])
+        cells[:, k] = np.array(list(map(_as_number, found)))[codes]
     for k in np.flatnonzero(np.isinf(sizes)):
         if (is_large := np.abs(cells[:, k]) >= EXACT).any():
             cells[is_large, k] = list(map(_hashed, exact(cells[:, k], table.iloc[:, k])[is_large]))
+    is_rounded = sizes < np.minimum(own, 8)
     with np.errstate(over="ignore"):
-        cells = np.where(sizes < 8, cells.astype(np.float32), cells)
+        cells[:, is_rounded] = cells[:, is_rounded].astype(np.float32)
     # Adding 0 turns −0 into 0.
     return np.where(np.isnan(cells), np.inf, cells) + 0
 
@@ -226,7 +232,7 @@ def _as_number(cell: Any) -> float:
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):
-        return _hashed(cell)
+        return _hashed(text) if (text := Notation().spelled(text_of(cell))) else np.nan
 
 
 def _hashed(cell: Any) -> float:

@@ -12,6 +12,7 @@ from jax import Array
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.semi_supervised import LabelPropagation, LabelSpreading, SelfTrainingClassifier
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -24,7 +25,7 @@ from jaxbounds._study.entry import Entry
 from jaxbounds._study.manifold_classifier import ManifoldClassifier
 from jaxbounds._study.methods import tested
 from jaxbounds._study.split import Split, split
-from jaxbounds._study.targets import Targets, one_for_each_row, read_targets
+from jaxbounds._study.targets import Targets, marks_unlabeled, one_for_each_row, read_targets
 from jaxbounds._tables.frames import aligned, as_array, as_table, is_frame
 
 _SEMI_SUPERVISED = (LabelPropagation, LabelSpreading, SelfTrainingClassifier, ManifoldClassifier)
@@ -65,9 +66,8 @@ def certified_clone(
     (X,) = indexable(X)
     table = _as_cells(X)
     labels = one_for_each_row("y", y, X, len(table))
-    is_marked = np.zeros(len(table), bool)
-    if any(isinstance(step, _SEMI_SUPERVISED) for step in _steps(model)) and labels.nunique() > 2:
-        is_marked = (labels == -1).to_numpy()
+    takes_marks = any(isinstance(step, _SEMI_SUPERVISED) for step in _steps(model))
+    is_marked = marks_unlabeled(labels) & takes_marks
     # `parts` and `targets` number the labelled rows only.
     labelled, marked = np.flatnonzero(~is_marked), np.flatnonzero(is_marked)
     own, y = (table.iloc[labelled], labels[labelled]) if len(marked) else (table, y)
@@ -86,8 +86,10 @@ def certified_clone(
     if ranks is not None:
         # Folds of consecutive rows then keep most groups whole.
         training = training[np.argsort(ranks[training], kind="stable")]
-    splitters = (get_routing_for_object(getattr(step, "cv", None)) for step in _steps(model))
-    is_routed = codes is not None and any(one.consumes("split", ["groups"]) for one in splitters)
+    splitting = [] if codes is None else list(filter(_splits_by_groups, _steps(model)))
+    # Routing takes the groups to any depth. A search needs none, and some models refuse it.
+    is_search = splitting == [model] and isinstance(model, GridSearchCV | RandomizedSearchCV)
+    is_routed = bool(splitting) and not is_search
     options, fitted = {}, training
     if balanced:
         options, fitted = _weighted(random, model, targets, training, is_routed)
@@ -101,9 +103,9 @@ def certified_clone(
         kept, held_out, _ = separated(own, others, Split(training, held_out, ranks), has_knowledge)
         options["unlabeled"] = _take(indexable(unlabeled)[0], kept)
     rows = np.r_[labelled[fitted], marked]
-    if codes is not None and is_routed:
+    if codes is not None and splitting:
         options["groups"] = codes[rows]
-    # Routing takes the groups to a splitter at any depth. None keeps the user's setting.
+    # None keeps the user's setting.
     with config_context(enable_metadata_routing=is_routed or None):
         model.fit(_take(X, rows), labels.to_numpy()[rows], **options)
 
@@ -114,7 +116,7 @@ def certified_clone(
         if targets.classes is None:
             return predicted.astype(float)
         # A label that is no class becomes −1, a mistake. As objects, numbers compare exactly.
-        return pd.Index(targets.classes, object).get_indexer(predicted.astype(object))
+        return pd.Index(targets.classes, object).get_indexer(pd.Index(predicted, object))
 
     predicted = predict(held_out)
     _require_rows_alone(predict, held_out, predicted, targets.clip)
@@ -135,6 +137,10 @@ def certified_clone(
         deviation=0.0,
         estimator=model,
     )
+
+
+def _splits_by_groups(step: Any) -> bool:
+    return bool(get_routing_for_object(getattr(step, "cv", None)).consumes("split", ["groups"]))
 
 
 def _weighted(

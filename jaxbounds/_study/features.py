@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,9 +13,7 @@ from jaxbounds._study.manifold_features import Manifold, ManifoldFeatures, learn
 from jaxbounds._study.rows import in_chunks
 from jaxbounds._tables.columns import Encoding, Number, encoded, learn_encodings
 from jaxbounds._tables.frames import aligned
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from jaxbounds._tables.lazy import pd
 
 KINDS = ("linear", "rbf", "manifold", "auto")
 MOST_LANDMARKS = 256
@@ -99,7 +97,7 @@ class FeatureMap:
     def __call__(self, X: Any) -> np.ndarray:
         return self._mapped(aligned("X", X, self.columns))
 
-    def _mapped(self, table: "DataFrame", quiet: bool = False) -> np.ndarray:
+    def _mapped(self, table: "pd.DataFrame", quiet: bool = False) -> np.ndarray:
         def features(chunk: slice) -> np.ndarray:
             rows = encoded(self._encodings, table.iloc[chunk], quiet)
             rows = rows.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
@@ -151,7 +149,7 @@ class FeatureMap:
 
 
 def learn_feature_map(
-    random: np.random.Generator, table: "DataFrame", features: str, intercept: bool
+    random: np.random.Generator, table: "pd.DataFrame", features: str, intercept: bool
 ) -> tuple[FeatureMap, Manifold | None]:
     """The map whose fill values, categories, scales and kernels come from `table` alone."""
     encodings = learn_encodings(table)

@@ -1,19 +1,15 @@
 """The scikit-learn classifier for few labels and many unlabeled rows."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import (
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from jaxbounds._classes.linear_class import LinearClass, checked_class
@@ -23,11 +19,13 @@ from jaxbounds._numerics.progress import progress
 from jaxbounds._study.host import on_the_host
 from jaxbounds._study.manifold_features import DIMENSION, learn_manifold
 from jaxbounds._study.manifold_head import fit_head
+from jaxbounds._study.targets import fit_labels, marks_unlabeled
 
 # More labels or classes get more features, up to these. The time grows with their cube.
 _MOST_FOR_LABELS, _MOST_FOR_CLASSES = 512, 1024
 
 
+@dataclass(eq=False, repr=False)
 class ManifoldClassifier(ClassifierMixin, BaseEstimator):
     """Learns from a few labels and many unlabeled embeddings. It certifies nothing.
 
@@ -56,12 +54,8 @@ class ManifoldClassifier(ClassifierMixin, BaseEstimator):
         True
     """
 
-    def __init__(
-        self,
-        knowledge: Callable[[np.ndarray], LinearClass] | None = None,
-        random_state: Any = None,
-    ):
-        self.knowledge, self.random_state = knowledge, random_state
+    knowledge: Callable[[np.ndarray], LinearClass] | None = None
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any, unlabeled: Any = None) -> Self:
         """Trains on every label. A label of −1 marks an unlabeled row, unless all are −1 or +1."""
@@ -71,9 +65,12 @@ class ManifoldClassifier(ClassifierMixin, BaseEstimator):
                 f"{type(self.knowledge).__name__}. Pass lambda U: jb.must_link(U, pairs, 1.0)."
             )
         require_paired(X=X, y=y)
-        paired_features(X=X, U=unlabeled)
-        rows = self._rows(X, reset=True)
-        is_labelled, self.classes_, codes = _read_labels(y, rows)
+        rows, labels = self._rows(X, reset=True), fit_labels(y)
+        check_consistent_length(rows, labels)
+        is_labelled = ~marks_unlabeled(labels)
+        codes, self.classes_ = pd.factorize(labels.to_numpy()[is_labelled], sort=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y needs two classes or more, got only one class: {self.classes_}.")
         labelled, others = rows[is_labelled], [rows[~is_labelled]]
         if unlabeled is not None:
             others.insert(0, self._unlabeled_rows(unlabeled))
@@ -119,6 +116,7 @@ class ManifoldClassifier(ClassifierMixin, BaseEstimator):
         return self._features(self._rows(X, reset=False)) @ self._beta + self._intercept
 
     def _rows(self, X: Any, *, reset: bool, least: int = 1) -> np.ndarray:
+        check_numbered_columns(self, X, reset=reset)
         options: Any = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
         rows: Any = validate_data(self, X, reset=reset, ensure_min_samples=least, **options)
         return dense("X", rows) if hasattr(rows, "toarray") else rows
@@ -135,20 +133,8 @@ class ManifoldClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _read_labels(y: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which rows have a label, the classes, and each of those rows' place among the classes."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None.")
-    labels = column_or_1d(y, warn=True)
-    check_consistent_length(rows, labels)
-    # NumPy turns a list of words and −1 into text, and so does a file.
-    text = labels.astype(str)
-    is_labelled = ~np.isin(text, ["-1", "-1.0"])
-    if np.isin(text[is_labelled], ["1", "+1", "1.0"]).all():
-        is_labelled[:] = True
-    labels = labels[is_labelled]
-    check_classification_targets(labels)
-    classes, codes = np.unique(labels, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(f"y needs labels of two classes or more, got only one class: {classes}.")
-    return is_labelled, classes, codes
+def check_numbered_columns(estimator: Any, X: Any, *, reset: bool) -> None:
+    """`validate_data` checks only names that are text, and takes others by position."""
+    if reset:
+        estimator._feature_names = tuple(n for n in paired_features(X=X) if not isinstance(n, str))
+    paired_features(**{"the training rows": estimator, "X": X})

@@ -1,7 +1,7 @@
 """Which rows are used for what, so that a bound counts only rows that nothing was fitted to."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -13,9 +13,7 @@ from jaxbounds._study.manifold_features import Manifold
 from jaxbounds._study.rows import MOST_ENTRIES, most_rows
 from jaxbounds._study.split import Split, host_random, split
 from jaxbounds._tables.frames import aligned, as_table, stacked
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from jaxbounds._tables.lazy import pd
 
 _ENOUGH_FOR_A_MAP = 1000
 
@@ -25,7 +23,7 @@ class MappedRows:
     """A table that is too large to hold as features. Indexing it by rows maps those."""
 
     feature_map: FeatureMap
-    table: "DataFrame"
+    table: "pd.DataFrame"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -117,7 +115,7 @@ def prepare(
 
 def prepare_table(
     random: np.random.Generator,
-    table: "DataFrame",
+    table: "pd.DataFrame",
     parts: Split,
     unlabeled: Any,
     features: str,
@@ -147,6 +145,6 @@ def prepare_table(
     return Preparation(feature_map, X, U, counted, training, held_out, manifold)
 
 
-def _mapped(feature_map: FeatureMap, table: "DataFrame") -> Any:
+def _mapped(feature_map: FeatureMap, table: "pd.DataFrame") -> Any:
     rows = MappedRows(feature_map, table)
     return rows if np.prod(rows.shape) > MOST_ENTRIES else rows[:]

@@ -4,7 +4,6 @@ import dataclasses
 import html
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -18,9 +17,7 @@ from jaxbounds._study.entry import Entry, class_bounds
 from jaxbounds._study.preparation import Preparation
 from jaxbounds._study.study import Study
 from jaxbounds._study.targets import decisions
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from jaxbounds._tables.lazy import pd
 
 # A certificate is far above the observed error beyond both this gap and this share of the error.
 _WIDE_GAP, _WIDE_SHARE = 0.015, 0.1
@@ -60,10 +57,8 @@ class Report(Mapping[str, Entry]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> "pd.DataFrame":
         """A row for each entry and one for "best", with the certificates' parts, unrounded."""
-        import pandas as pd
-
         fields = ("risk", "empirical", "complexity", "confidence", "delta", "randomized", "method")
         rows = {
             name: {field: getattr(mean_certificate(entry), field) for field in fields}
@@ -73,7 +68,7 @@ class Report(Mapping[str, Entry]):
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("name")
 
-    def audit(self) -> "DataFrame":
+    def audit(self) -> "pd.DataFrame":
         """A row for each term of the knowledge and each sign, from the first training labels.
 
         No entry counts those rows, so you may change the knowledge and run again, with the same
@@ -85,8 +80,6 @@ class Report(Mapping[str, Entry]):
             prefer to do without. `error` and `error_without`: the leave-one-out loss with all
             knowledge, and without this piece. `evidence`: the log-likelihood gained by dropping it.
         """
-        import pandas as pd
-
         if self.F is not None and not self._findings:
             raise ValueError("This report was stored without an audit. Run compare again.")
         return pd.DataFrame(list(self._findings), columns=list(Finding._fields)).set_index("name")

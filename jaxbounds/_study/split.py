@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxbounds._numerics import checks
 from jaxbounds._study.targets import one_for_each_row
+from jaxbounds._tables.lazy import pd
 
 FEWEST_ROWS = 5
 _FEWEST_TO_TRAIN = 2
@@ -29,8 +30,6 @@ class Split(NamedTuple):
 
 def split(random: np.random.Generator, X: Any, n: int, train_share: float, groups: Any) -> Split:
     """Splits the n rows of X, or their groups. The cells of X have no say."""
-    import pandas as pd
-
     checks.scalar("train_share", train_share, checks.OPEN_UNIT)
     if groups is None:
         return _shuffled(random, n, float(train_share), "rows")

@@ -3,15 +3,13 @@
 import re
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxbounds._numerics import checks
 from jaxbounds._tables.frames import as_labels, column_cells, declared_order
-
-if TYPE_CHECKING:
-    from pandas import Series
+from jaxbounds._tables.lazy import nw, pd
 
 MOST_CLASSES = 5000
 # Beyond this many, classes that average under two rows are taken for measurements.
@@ -83,9 +81,6 @@ def decisions(scores: np.ndarray) -> np.ndarray:
 
 def read_targets(y: Any, X: Any, n: int, clip: Any) -> Targets:
     """Checked labels. Classes are in their declared order, or else sorted."""
-    import narwhals as nw
-    import pandas as pd
-
     y = column_cells(y) if nw.dependencies.is_into_series(y) and not hasattr(y, "iloc") else y
     column = one_for_each_row("y", y, X, n)
     if clip is not None:
@@ -124,10 +119,28 @@ def _require_classes(classes: np.ndarray, n: int, is_declared: bool) -> None:
         )
 
 
-def one_for_each_row(name: str, values: Any, X: Any, n: int) -> "Series":
-    """Labels or groups, without gaps, in the narrowest type that keeps them apart."""
-    import pandas as pd
+def fit_labels(y: Any, are_classes: bool = True) -> "pd.Series":
+    """With the errors and the warning that scikit-learn expects of `fit`."""
+    from sklearn.utils import column_or_1d, multiclass
 
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    cells = column_or_1d(as_labels(y), warn=True)
+    labels = one_for_each_row("y", cells, None, len(cells))
+    if are_classes and labels.dtype.kind == "f":
+        multiclass.check_classification_targets(labels)
+    return labels
+
+
+def marks_unlabeled(labels: "pd.Series") -> np.ndarray:
+    """Which labels are −1, unless all are −1 or +1. Beside words, NumPy turns it into text."""
+    text = labels.astype(str)
+    is_mark = text.isin(["-1", "-1.0"]).to_numpy()
+    return is_mark & ~text.loc[~is_mark].isin(["1", "+1", "1.0"]).all()
+
+
+def one_for_each_row(name: str, values: Any, X: Any, n: int) -> "pd.Series":
+    """Labels or groups, without gaps, in the narrowest type that keeps them apart."""
     cells = as_labels(values, X, name)
     if cells.shape not in ((n,), (n, 1)):
         raise ValueError(f"{name} needs one label for each of the {n} rows, got {cells.shape}.")

@@ -22,6 +22,12 @@ def is_frame(rows: Any) -> bool:
     return is_eager or isinstance(nw.from_native(rows, pass_through=True), nw.LazyFrame)
 
 
+def has_names(rows: Any) -> bool:
+    """Whether it is a frame, or a list of dicts or series."""
+    is_list = isinstance(rows, list | tuple)
+    return all(hasattr(row, "keys") for row in rows) if is_list else is_frame(rows)
+
+
 def as_array(cells: Any) -> np.ndarray:
     """The same cells in a type that pandas takes, masked ones NaN. A plain array is not copied."""
     if isinstance(cells, list | tuple):
@@ -43,7 +49,7 @@ def as_table(name: str, rows: Any, whole: Container[Hashable] = ()) -> "pd.DataF
 
     A column of vectors, `e`, becomes the columns `e[0]`, `e[1]` and so on, unless it is `whole`.
     """
-    table = _from_frame(name, rows) if is_frame(rows) else _from_array(name, rows)
+    table = _from_frame(name, rows) if has_names(rows) else _from_array(name, rows)
     if 0 in table.shape:
         raise ValueError(f"{name} needs at least one row and one column, got shape {table.shape}.")
     if any(dtype.kind == "c" for dtype in table.dtypes):
@@ -106,7 +112,7 @@ def vector(cell: Any) -> np.ndarray | None:
 def aligned(name: str, rows: Any, labels: Sequence[Hashable]) -> "pd.DataFrame":
     """`rows` with the columns of X: matched by name where both have names, else by position."""
     table, labels = as_table(name, rows, whole=set(labels)), list(labels)
-    if (order := _order(name, list(table.columns), labels, is_frame(rows))) != sorted(order):
+    if (order := _order(name, list(table.columns), labels, has_names(rows))) != sorted(order):
         table = table.iloc[:, order]
     # `set_axis` would copy the cells under pandas 2.
     table = table.copy(deep=False)
@@ -114,9 +120,9 @@ def aligned(name: str, rows: Any, labels: Sequence[Hashable]) -> "pd.DataFrame":
     return table
 
 
-def _order(name: str, given: list[Any], labels: list[Hashable], has_names: bool) -> list[int]:
+def _order(name: str, given: list[Any], labels: list[Hashable], by_name: bool) -> list[int]:
     # A file turns the name 2 into "2".
-    for form in (lambda label: label, str) if has_names else ():
+    for form in (lambda label: label, str) if by_name else ():
         places = {form(label): k for k, label in enumerate(given)}
         if len(places) == len(given) == len(labels) and set(places) == set(map(form, labels)):
             return [places[form(label)] for label in labels]
@@ -205,6 +211,8 @@ def _from_array(name: str, rows: Any) -> "pd.DataFrame":
 
 
 def _from_frame(name: str, rows: Any) -> "pd.DataFrame":
+    if isinstance(rows, list | tuple):
+        return pd.DataFrame(list(map(dict, rows)), dtype=object)
     try:
         frame = nw.from_native(rows)
     except nw.exceptions.DuplicateError:

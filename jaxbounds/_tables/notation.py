@@ -76,7 +76,7 @@ def numbers(
         values = cells.to_numpy(float, na_value=np.nan) - start / unit
     elif cells.dtype.kind in "mM":
         # The `base` of a type with a time zone gives UTC.
-        values = _seconds_since(cells.to_numpy(cells.dtype.base), start) / unit
+        values = _seconds_since(cells.to_numpy(cells.dtype.base), start) / unit  # type: ignore[union-attr]
     else:
         codes, found = distinct(cells)
         values = np.array([_value(cell, marks[0], notation, start) for cell in found]) / unit

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 
 import jaxbounds as jb
-from jaxbounds.sklearn import CertifiedClassifier
+from jaxbounds.sklearn import CertifiedClassifier, ManifoldClassifier
 from tests.study.samples import clouds, true_error
 
 KEY = jax.random.key(0)
@@ -122,3 +123,31 @@ def test_the_default_learner_keeps_up_with_logistic_regression(n, p, classes, sp
         rival = LogisticRegression(C=100, max_iter=2000).fit(rows[first], y[first])
     ours, theirs = (np.mean(one.predict(rows[n:]) != y[n:]) for one in (report.best, rival))
     assert ours < theirs + 0.02
+
+
+ROWS = np.random.default_rng(0).normal(size=(120, 3))
+IS_HIGH = ROWS[:, 0] > 0
+
+
+@pytest.mark.parametrize("form", [pd.array, lambda y: np.array(y, "datetime64[ns]")])
+def test_estimators_keep_large_labels_apart(form):
+    y = form((2**60 + IS_HIGH).tolist())
+    assert CertifiedClassifier(GaussianNB()).fit(ROWS, y).certificate_.risk < 0.25
+    assert len(ManifoldClassifier().fit(ROWS, y).classes_) == 2
+
+
+def test_the_mark_for_no_label_is_no_class_of_a_semi_supervised_estimator():
+    y = np.where(np.arange(120) % 3, np.where(IS_HIGH, "high", "low"), "-1")
+    model = CertifiedClassifier(ManifoldClassifier())
+    assert model.fit(ROWS, y).classes_.tolist() == ["high", "low"]
+    with pytest.raises(ValueError, match="only one class"):
+        model.fit(ROWS, np.where(IS_HIGH, 0, -1))
+
+
+@pytest.mark.parametrize("model", [CertifiedClassifier(GaussianNB()), ManifoldClassifier()])
+def test_estimators_refuse_numbered_columns_in_another_order(model):
+    table = pd.DataFrame(ROWS)
+    assert model.fit(table, IS_HIGH).score(ROWS, IS_HIGH) > 0.85
+    for method in (model.predict, model.predict_proba):
+        with pytest.raises(ValueError, match="Feature 0 is 0 in the training rows, but 2 in X"):
+            method(table[[2, 1, 0]])

@@ -11,6 +11,7 @@ import pytest
 from scipy import sparse, stats
 from sklearn import get_config
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import GaussianNB
@@ -87,6 +88,9 @@ def test_groups_reach_a_splitter_at_any_depth(balanced):
         for table, groups in seen:
             pairs = set(zip(table[:, 0], groups, strict=True))
             assert len(pairs) == len(set(groups)) == len(set(table[:, 0]))
+    # It refuses routing.
+    boosted = GridSearchCV(AdaBoostClassifier(n_estimators=1), {}, cv=GroupKFold(2))
+    CertifiedClassifier(boosted, balanced=balanced).fit(X, Y, groups=OVERSAMPLED)
     assert not get_config()["enable_metadata_routing"]
 
 
@@ -188,6 +192,17 @@ def test_copies_of_counted_rows_are_left_out_of_unlabeled(copies):
     before = prepared(X)
     after = prepared(spoiled(X, Y, before.counted)[0])
     np.testing.assert_array_equal(after.U, before.U)
+
+
+@pytest.mark.parametrize("rewritten", ["day", "answer", "note"])
+def test_copies_in_another_notation_are_left_out_of_unlabeled(rewritten):
+    days, is_yes = pd.Series(pd.date_range("2024-01-01", periods=250)), pd.Series(Y > 0)
+    table = pd.DataFrame({"x": X[:, 0], "day": days, "answer": np.where(is_yes, "Yes", "No")})
+    table["note"] = table.answer.where(is_yes)
+    other = {"day": days.astype(str), "answer": table.answer.str.upper()}
+    other["note"] = table.note.fillna("NA")
+    with pytest.warns(UserWarning, match="unlabeled repeats 150 rows"):
+        jb.prepare(KEY, table, unlabeled=table.assign(**{rewritten: other[rewritten]}))
 
 
 def test_knowledge_never_gets_renumbered_rows():
@@ -307,7 +322,7 @@ assert jax.config.jax_default_device is None and not jax.config.jax_enable_x64
     )
 
 
-@pytest.mark.parametrize("name", ["id", "Unnamed: 0", "author"])
+@pytest.mark.parametrize("name", ["id", "Unnamed: 0", "author", "record"])
 def test_ids_do_not_hide_copies(name):
     random, key = np.random.default_rng(0), jax.random.key(0)
     ids = pd.Series(np.arange(600).clip(1)).astype(str if name == "author" else int)

@@ -76,6 +76,14 @@ def test_numbered_columns_are_matched_by_name_and_arrays_by_position():
         jb.prepare(KEY, X).feature_map(X.set_axis([3, 2, 1], axis=1))
 
 
+def test_rows_that_name_their_cells_are_matched_by_name():
+    X = pd.DataFrame(RNG.normal(size=(N, 3)), columns=list("abc"))
+    rows = [row[:: (-1) ** k] for k, (_, row) in enumerate(X.iterrows(), 1)]
+    prepared = jb.prepare(KEY, X)
+    for form in (rows, list(map(dict, rows))):
+        np.testing.assert_array_equal(prepared.feature_map(form), prepared.X)
+
+
 @pytest.mark.parametrize("codes", [["01", "02"], ["1.50", "2e3"], ["true", "FALSE"], ["07", "NA"]])
 def test_codes_match_after_a_reader_has_guessed_their_type(codes):
     encoding = learn_encoding("code", pd.Series([*codes, "K", "L"] * 3))
