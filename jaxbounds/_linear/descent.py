@@ -15,12 +15,19 @@ from jaxbounds._classes.linear_class import LinearClass, checked_class, is_valid
 from jaxbounds._linear.tuning import stretched
 from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
-from jaxbounds._numerics.host_numbers import keeping_digits, loses_digits, sensitive_types
+from jaxbounds._numerics.host_numbers import (
+    device_type,
+    keeping_digits,
+    loses_digits,
+    only_gains_digits,
+)
+from jaxbounds._numerics.operators import computes_on_host
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
-from jaxbounds._numerics.precision import same_floats
+from jaxbounds._numerics.precision import enable_x64, same_floats
 from jaxbounds._numerics.retrace import in_shard_map, retraced, snapshot
 from jaxbounds._numerics.sealing import varying_alike
 from jaxbounds._numerics.steps import refusing_derivative
+from jaxbounds._numerics.wide import wide
 
 Point = TypeVar("Point")
 
@@ -151,7 +158,15 @@ def _call_compiled(
         return {k: leaf for k, (_, leaf) in enumerate(leaves) if k not in on_host}
 
     def attempt(on_host: dict[int, Any]) -> Descent[Array]:
-        return retraced(lambda traced: run(*joined(on_host, traced)))(others(on_host))
+        def call(traced: dict[int, Any]) -> Descent[Array]:
+            return run(*joined(on_host, traced))
+
+        # From the second attempt on, JAX gets arrays that the host was to keep.
+        is_exposed = on_host is not wanted and any(
+            loses_digits(np.asarray(x)) for x in kept.values()
+        )
+        found = _in_64_bits(lambda: call(others(on_host))) if is_exposed else None
+        return found or retraced(call)(others(on_host))
 
     def would_round(path: Any, leaf: Any) -> bool:
         dtype = leaf.dtype if hasattr(leaf, "dtype") else np.dtype(type(leaf))
@@ -159,28 +174,43 @@ def _call_compiled(
         is_constant = path[-1] == jax.tree_util.GetAttrKey("constant") and not np.ndim(leaf)
         return dtype != jax.dtypes.canonicalize_dtype(dtype, True) and not is_constant
 
-    wide = {k: leaf for k, (path, leaf) in enumerate(leaves) if would_round(path, leaf)}
-    kept = {k: x for k, x in wide.items() if np.ndim(x) or loses_digits(np.asarray(x), ())}
-    settings = {k: x for k, x in wide.items() if k not in kept}
+    long = {k: leaf for k, (path, leaf) in enumerate(leaves) if would_round(path, leaf)}
+    kept = {k: x for k, x in long.items() if np.ndim(x) or loses_digits(np.asarray(x))}
+    settings = {k: x for k, x in long.items() if k not in kept}
 
     def value(settings: dict[int, Any], traced: dict[int, Any]) -> Array:
         start, args = joined(kept, settings | traced)
         return objective(start, *args)
 
     # A traced number needs no new compilation.
-    is_safe = settings and _goes_straight_to_jax(value, settings, others(wide))
-    return keeping_digits(attempt, kept if is_safe else wide)
+    is_safe = settings and _goes_straight_to_jax(value, settings, others(long))
+    wanted = kept if is_safe else long
+    return keeping_digits(attempt, wanted)
+
+
+def _in_64_bits(call: Callable[[], Descent[Array]]) -> Descent[Array] | None:
+    """Its result in the caller's types, or None if x64 would change more than digits."""
+    dtype = device_type(float)
+    try:
+        with enable_x64(True):
+            function, _ = snapshot(lambda: jax.tree.map(lambda x: x.astype(dtype), call()))
+    except TypeError:
+        return None
+    return _run_wide(function) if only_gains_digits(function) else None
+
+
+_run_wide = wide(lambda function: function())
 
 
 def _goes_straight_to_jax(function: Callable[..., Any], numbers: dict, *others: Any) -> bool:
-    """Whether `function(numbers, *others)` does nothing on the host that needs their digits."""
+    """Whether `function(numbers, *others)` leaves no arithmetic on the numbers to the host."""
     try:
         traced, _ = snapshot(function, numbers, *others)
     except Exception:  # A number may set a shape or a branch, or go to `math`.
         return False
     jaxpr = traced.program.jaxpr
     is_on_host = [isinstance(c, np.ndarray) for c in traced.constants] + [True] * len(numbers)
-    return not sensitive_types(jaxpr, itertools.compress(jaxpr.invars, is_on_host))
+    return not computes_on_host(jaxpr, itertools.compress(jaxpr.invars, is_on_host))
 
 
 def lengthened(F: LinearClass, logs: Array) -> LinearClass:

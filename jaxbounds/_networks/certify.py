@@ -12,13 +12,13 @@ import optax
 from jax import Array, lax
 
 from jaxbounds._networks import rows
+from jaxbounds._networks.mixing import rows_stay_apart
 from jaxbounds._networks.model import (
     Apply,
     Model,
     are_mistakes,
     called,
     checked_model,
-    rows_stay_apart,
     scores_of,
     traced,
 )

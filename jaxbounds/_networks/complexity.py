@@ -13,7 +13,8 @@ from jax import Array, lax
 
 from jaxbounds._complexity.draws import signs_of_draw
 from jaxbounds._networks import rows
-from jaxbounds._networks.model import Apply, called, checked_model, rows_stay_apart, scores_of
+from jaxbounds._networks.mixing import rows_stay_apart
+from jaxbounds._networks.model import Apply, called, checked_model, scores_of
 from jaxbounds._networks.posterior import Params, checked_params, require_structure
 from jaxbounds._networks.rows import Rows, map_numbers, row_count, rows_at
 from jaxbounds._numerics import checks, safe

@@ -1,20 +1,16 @@
 """The user's model: its checks, and scores that depend on one row alone."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxbounds._networks.posterior import Params, rounded_to
-from jaxbounds._networks.rows import Rows, row_count, rows_at, within_memory
-from jaxbounds._numerics import checks
-from jaxbounds._numerics.compilation import is_small_and_eager
+from jaxbounds._networks.rows import Rows, rows_at
 from jaxbounds._numerics.optimizers import usual_promotion
 from jaxbounds._numerics.retrace import Snapshot, in_shard_map, run_snapshot, snapshot
 from jaxbounds._numerics.sealing import own_settings
@@ -23,12 +19,6 @@ Apply = Callable[[Params, Rows], Array]
 
 # Among the arrays of so many rows, those that do not grow with the rows hardly count.
 _TRACED_ROWS = 2**16
-# How many random rows are compared with themselves in other company, and in batches of what size.
-_PROBE_ROWS, _PROBE_BATCH = 2048, 256
-# Two batches of one shape run the same code, so they leave little to rounding.
-_SAME_SHAPE_TOLERANCE = 2**-16
-# A single row runs other code than a batch. The second is for models with 16-bit floats.
-_TOLERANCE, _NARROW_TOLERANCE = 0.005, 0.1
 _RESULTS = {
     1: ("one number for each row, of shape (rows,)", "Take one column, or a difference of two."),
     2: (
@@ -36,7 +26,7 @@ _RESULTS = {
         "For one logit f, return jnp.stack([-f, f], axis=1) / 2.",
     ),
 }
-_INFERENCE_MODE = (
+INFERENCE_MODE = (
     "It must need no key and no batch statistics: switch dropout off, and replace batch "
     "normalization by layer normalization, or by statistics from other rows."
 )
@@ -78,7 +68,7 @@ def called(function: Callable[..., Any], *arguments: Any, light: bool = False) -
     return run_snapshot(light, program, *arguments)
 
 
-def _for_rows(apply: Callable, params: Params, X: Rows, rows: int) -> tuple[Snapshot, Any]:
+def for_rows(apply: Callable, params: Params, X: Rows, rows: int) -> tuple[Snapshot, Any]:
     with jax.default_matmul_precision("highest"):
         return traced(apply, params, jax.tree.map(lambda leaf: _shape(leaf, rows), X))
 
@@ -90,12 +80,12 @@ def checked_model(apply: Apply, params: Params, X: Rows, axes: int) -> Model:
             f"apply must be a function apply(params, rows), got {type(apply).__name__}."
         )
     try:
-        of_one_row, scores = _for_rows(apply, params, X, 1)
+        of_one_row, scores = for_rows(apply, params, X, 1)
     except Exception as error:
         shapes = jax.tree.map(lambda leaf: (1, *leaf.shape[1:]), X)
         raise ValueError(
             f"apply(params, rows) failed on rows of shape {shapes} with "
-            f"{type(error).__name__}: {error}\n{_INFERENCE_MODE}"
+            f"{type(error).__name__}: {error}\n{INFERENCE_MODE}"
         ) from error
     shape: Any = getattr(scores, "shape", ())
     if len(shape) != axes or shape[0] != 1 or any(size < 2 for size in shape[1:]):
@@ -104,7 +94,7 @@ def checked_model(apply: Apply, params: Params, X: Rows, axes: int) -> Model:
         raise ValueError(f"apply must return {wanted}, got {got} for 1 row. {advice}")
     if not jnp.issubdtype(scores.dtype, jnp.floating):
         raise TypeError(f"apply must return floats, got {scores.dtype}.")
-    of_many, _ = _for_rows(functools.partial(scores_of, of_one_row), params, X, _TRACED_ROWS)
+    of_many, _ = for_rows(functools.partial(scores_of, of_one_row), params, X, _TRACED_ROWS)
     return Model(apply, of_one_row, shape[1:], of_many.program.summary.largest / _TRACED_ROWS)
 
 
@@ -123,63 +113,3 @@ def are_mistakes(scores: Array, y: Array) -> Array:
     first = lax.argmax(scores, 1, y.dtype)
     last = scores.shape[1] - 1 - lax.argmax(scores[:, ::-1], 1, y.dtype)
     return (first != y) | (last != y) | jnp.isnan(scores).any(1)
-
-
-def rows_stay_apart(model: Model, params: Params, X: Rows) -> Array:
-    """Whether a row's scores ignore the rest of its batch, at these weights. Raises if concrete."""
-    n = row_count(X)
-    numbers = np.random.default_rng(0).choice(n, min(n, _PROBE_ROWS), replace=False)
-    compare, light = functools.partial(_stay_apart, model), is_small_and_eager((params, X))
-
-    def run(at_once: int) -> Array:
-        size = max(at_once, 2)
-        batches = np.resize(numbers, (math.ceil(len(numbers) / size), size)).astype(np.int32)
-        return called(compare, params, X, batches, light=light)
-
-    apart = within_memory(run, min(n, _PROBE_BATCH), model.row_bytes)
-    if not checks.is_traced(apart) and not apart:
-        raise ValueError(
-            f"apply gives a row other scores in a batch than by itself. {_INFERENCE_MODE}"
-        )
-    return apart
-
-
-def _stay_apart(model: Model, params: Params, X: Rows, batches: Array) -> Array:
-    params, X = lax.stop_gradient((params, X))
-    operations = model.of_one_row.program.summary.operations
-    is_narrow = any(dtype in ("bfloat16", "float16") for _, dtype in operations)
-
-    def alone(numbers: Array) -> Array:
-        scores = scores_of(model.apply, params, rows_at(X, numbers))
-        return scores.reshape(len(numbers), -1).astype(np.float32)
-
-    def together(numbers: Array) -> Array:
-        try:
-            scores = model.apply(params, rows_at(X, numbers))
-            return scores.reshape(len(numbers), math.prod(model.shape)).astype(np.float32)
-        except Exception:
-            # A model that takes single rows only cannot mix them.
-            return alone(numbers)
-
-    def compared(numbers: Array) -> tuple[Array, Array]:
-        # The batch, and twice more with a random half of the rows replaced.
-        half = np.random.default_rng(0).permutation(len(numbers)) % 2 == 0
-        others = (jnp.where(kept, numbers, numbers[kept.argmax()]) for kept in (half, ~half))
-        batch, first, second = lax.map(together, jnp.stack([numbers, *others]))
-        excess = jnp.maximum(
-            _excess(jnp.where(half[:, None], first, second), batch, _SAME_SHAPE_TOLERANCE),
-            _excess(alone(numbers), batch, _NARROW_TOLERANCE if is_narrow else _TOLERANCE),
-        )
-        # The two best scores decide, so a class that is masked by a large constant sets no scale.
-        return excess, jnp.abs(lax.top_k(batch, min(2, batch.shape[1]))[0]).max(1)
-
-    excess, sizes = lax.stop_gradient(lax.map(compared, batches))
-    # The median of those that are finite and above 0, or else 0.
-    sizes = jnp.sort(jnp.where(sizes < jnp.inf, sizes, 0), axis=None)
-    return excess.max() <= sizes[-1 - (sizes > 0).sum() // 2]
-
-
-def _excess(a: Array, b: Array, tolerance: float) -> Array:
-    """For each row, the least s with |a − b| ≤ tolerance·(|b| + s). NaN if only one is NaN."""
-    same = (a == b) | (jnp.isnan(a) & jnp.isnan(b))
-    return jnp.where(same, 0, jnp.abs(a - b) / tolerance - jnp.abs(b)).max(1)

@@ -12,7 +12,8 @@ import optax
 from jax import Array, lax
 
 from jaxbounds._networks.certify import DRAWS, CertifiedNetwork, certify, checked_task
-from jaxbounds._networks.model import Apply, are_mistakes, rows_stay_apart, scores_of, traced
+from jaxbounds._networks.mixing import rows_stay_apart
+from jaxbounds._networks.model import Apply, are_mistakes, scores_of, traced
 from jaxbounds._networks.penalties import bounded_cross_entropy
 from jaxbounds._networks.posterior import TRAINING, Params, Posterior, posterior, require_unchanged
 from jaxbounds._networks.prior import Prior, checked_prior, least_kl

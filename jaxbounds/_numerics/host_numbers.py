@@ -1,30 +1,24 @@
 """Where Python and NumPy compute other numbers than a trace does, and how to let them."""
 
 import contextlib
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 
 from jaxbounds._numerics import checks
+from jaxbounds._numerics.retrace import Snapshot
 
 Result = TypeVar("Result")
 
 # Float32 holds every whole number up to this one.
-LARGEST_EXACT_INTEGER = 2**24
+_LARGEST_EXACT_INTEGER = 2**24
 # A single number between these sizes, such as a radius or δ, neither overflows nor is an offset.
 SETTINGS = 2.0**-64, 2.0**12
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
-# Of what Python and NumPy compute in 64 bits: what can magnify a rounding, and what can overflow.
-_SUMS = {"add", "sub", "reduce_sum", "cumsum", "dot_general"}
-_SENSITIVE = {
-    "float": {*_SUMS, *_COMPARISONS, "pow", "floor_divide", "remainder", "divmod", "round"},
-    # JAX raises to a traced integer power by shifting it to the right.
-    "int": {"mul", "integer_pow", "pow", "dot_general", "shift_left", "shift_right_logical"},
-}
+# Rounding a table may move its entries by this share of their range.
+_TABLE_ERROR = 2.0**-14
 # What a function raises on a NumPy array where it needs one of JAX's.
 _NEEDS_JAX = AttributeError, jax.errors.TracerArrayConversionError
 
@@ -35,31 +29,22 @@ def device_type(dtype: Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(longest.get(np.dtype(dtype).type, dtype)))
 
 
-def sensitive_types(jaxpr: Any, inputs: Iterable[Any]) -> set[str]:
-    """Follows the host's `inputs` until a compiled function turns them into JAX's own arrays."""
-    on_host, found = set(inputs), set()
-    for equation in jaxpr.eqns:
-        literals = [v.val for v in equation.invars if isinstance(v, Literal)]
-        variables = [v for v in equation.invars if not isinstance(v, Literal)]
-        name = equation.params.get("name", equation.primitive.name)
-        is_range_check = name in _COMPARISONS and np.isin(literals, (0, 1, np.inf, -np.inf)).any()
-        if variables and on_host.issuperset(variables) and not is_range_check:
-            types = (str(getattr(v.aval, "dtype", "")) for v in variables)
-            found.update(dtype for dtype in types if name in _SENSITIVE.get(dtype[:-2], ()))
-            on_host.update(() if "jaxpr" in equation.params else equation.outvars)
-    return found
+def only_gains_digits(wide: Snapshot) -> bool:
+    """A 64-bit draw is another number, and a callback's thread would not have the x64 flag."""
+    summary = wide.program.summary
+    return not summary.outside and ("random_bits", "uint64") not in summary.operations
 
 
-def loses_digits(array: np.ndarray, sensitive: Container[str]) -> bool:
-    """Whether JAX's type for the array would change a result."""
+def loses_digits(array: np.ndarray) -> bool:
+    """Whether JAX's type for the array does more than round a setting."""
     dtype = device_type(array.dtype)
     if dtype == array.dtype:
         return False
     with np.errstate(all="ignore"):
         kept, size = (array.astype(dtype) == array) | (array != array), np.abs(array)
     if dtype.kind in "iu":
-        kept &= (size <= LARGEST_EXACT_INTEGER) & ("int64" not in sensitive)
-    elif array.ndim == 0 and "float64" not in sensitive:
+        kept &= size <= _LARGEST_EXACT_INTEGER
+    elif array.ndim == 0:
         kept |= (size > SETTINGS[0]) & (size < SETTINGS[1])
     return not kept.all()
 
@@ -67,13 +52,26 @@ def loses_digits(array: np.ndarray, sensitive: Container[str]) -> bool:
 class _Indexable(np.ndarray):
     """It and what NumPy computes from it are rounded only at `.at`, or at a traced index."""
 
+    def _on_device(self) -> jax.Array:
+        table = np.asarray(self)
+        finite = table[np.isfinite(table)]
+        if device_type(table.dtype) != table.dtype and finite.size:
+            error = np.abs(finite.astype(device_type(table.dtype)) - finite).max()
+            if 0 < np.ptp(finite) * _TABLE_ERROR < error:
+                raise ValueError(
+                    f"32 bits would lose the differences in an array near {finite[0]:.3g}, and the "
+                    "function cannot run in 64. Subtract an offset before you index it, as in "
+                    "(T - T[0])[i]."
+                )
+        return jnp.asarray(table)
+
     @property
     def at(self) -> Any:
-        return jnp.asarray(np.asarray(self)).at
+        return self._on_device().at
 
     def __getitem__(self, index: Any) -> Any:  # type: ignore[override]
         if checks.is_traced(index):
-            return jnp.asarray(np.asarray(self))[index]
+            return self._on_device()[index]
         return super().__getitem__(index)
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbounds._numerics import checks
+from jaxbounds._numerics.padding import padded
 from jaxbounds._numerics.pairing import paired_features, require_paired
 
 # The arguments whose rows belong together. Arrays have no index, so it is compared beforehand.
@@ -68,15 +69,23 @@ class Layout(NamedTuple):
 
 
 class Case(NamedTuple):
-    """Keyword arguments, taken apart. A sweep adds their position, and a digest if it needs one."""
+    """Keyword arguments, taken apart. A sweep adds their position, and a digest if it needs one.
+
+    `origins` has the `origin` of each array.
+    """
 
     layout: Layout
     arrays: list[np.ndarray]
     position: int = 0
     digest: str = ""
+    origins: tuple[str, ...] = ()
 
     def arguments(self) -> dict[str, Any]:
         return self.layout.arguments(self.arrays)
+
+    def padded_to(self, layout: Layout) -> "Case":
+        pairs = zip(self.arrays, layout.slots, strict=True)
+        return self._replace(arrays=[padded(array, *slot.shape) for array, slot in pairs])
 
 
 def pack_shared(arguments: Mapping[str, Any]) -> Case:
@@ -99,12 +108,14 @@ class Packer:
         if form in self._known:
             layout, added = self._known[form]
             arrays = [case.get(name, mask) for name, mask in added.items()]
+            origins = ("numpy",) * len(arrays)
         else:
-            layout, arrays, *_ = _flattened(self._completed(case), traces_numbers=True)
+            layout, arrays, *_, origins = _flattened(self._completed(case), traces_numbers=True)
             named = dict(zip(argument_names(layout.tree), arrays, strict=False))
             if form and len(self._known) < 1024 and all(named[k] is case[k] for k in case):
                 self._known[form] = layout, named | dict.fromkeys(case)
-        return Case(layout, [array.copy() for array in arrays] if copy else arrays, position)
+        arrays = [array.copy() for array in arrays] if copy else arrays
+        return Case(layout, arrays, position, origins=origins)
 
     def _completed(self, case: Any) -> dict[str, Any]:
         if not isinstance(case, Mapping):
@@ -127,7 +138,7 @@ class Packer:
 
 def _flattened(arguments: dict[str, Any], traces_numbers: bool) -> Case:
     leaves, tree = jax.tree.flatten(arguments)
-    kinds, arrays = [], []
+    kinds, arrays, origins = [], [], []
     for name, leaf in zip(argument_names(tree), leaves, strict=True):
         is_number, key_type = isinstance(leaf, numbers.Number | np.generic), None
         if not (traces_numbers if is_number else _is_array(leaf)):
@@ -136,8 +147,16 @@ def _flattened(arguments: dict[str, Any], traces_numbers: bool) -> Case:
         if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             leaf, key_type = jax.random.key_data(leaf), jax.random.key_impl(leaf)
         arrays.append(as_numbers(name, leaf))
+        origins.append(origin(leaf))
         kinds.append(Slot(arrays[-1].shape, arrays[-1].dtype, key_type))
-    return Case(Layout(tree, str(tree), tuple(kinds)), arrays)
+    return Case(Layout(tree, str(tree), tuple(kinds)), arrays, origins=tuple(origins))
+
+
+def origin(value: Any) -> str:
+    """Whose number it is. Python, NumPy and JAX have their own rules for overflow and indices."""
+    if type(value) in (bool, int, float, complex):
+        return "python"
+    return "jax" if isinstance(value, jax.Array) else "numpy"
 
 
 def _is_array(value: Any) -> bool:

@@ -1,16 +1,20 @@
 """Traces in the fewest bits that keep a sweep's numbers, and tells where no trace does."""
 
 import functools
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbounds._numerics.host_numbers import SETTINGS, device_type, loses_digits, sensitive_types
+from jaxbounds._numerics.host_numbers import (
+    SETTINGS,
+    device_type,
+    loses_digits,
+    only_gains_digits,
+)
+from jaxbounds._numerics.operators import integer_constants, widens
 from jaxbounds._numerics.precision import enable_x64
 from jaxbounds._numerics.retrace import Snapshot
-
-_WIDE_DRAW = "random_bits", "uint64"
 
 
 class Trace(NamedTuple):
@@ -19,7 +23,6 @@ class Trace(NamedTuple):
     Attributes:
         exact: The function with all digits of its globals, to hash. None if no trace has them.
         rounds_globals: Whether `function` lacks digits of a number that is not an argument.
-        sensitive: The types in which a plain loop computes on the host, where 32 bits could fail.
     """
 
     function: Snapshot
@@ -27,18 +30,18 @@ class Trace(NamedTuple):
     x64: bool
     exact: Snapshot | None
     rounds_globals: bool = False
-    sensitive: Container[str] = "float64", "int64"
 
     def would_round(self, arrays: Iterable[np.ndarray]) -> bool:
         """Whether the function would get other numbers than in a plain loop."""
         wide = (array for array in arrays if array.itemsize > (8 if self.x64 else 4))
         with enable_x64(self.x64):
-            return self.rounds_globals or any(loses_digits(a, self.sensitive) for a in wide)
+            return self.rounds_globals or any(map(loses_digits, wide))
 
 
 def in_fewest_bits(trace: Callable[[bool], Trace], is_wide: bool, has_float64: bool) -> Trace:
     """64-bit input and globals are traced with x64 on, unless that changes more than digits."""
     trace, x64 = functools.cache(trace), device_type(float) == np.float64
+    is_wide = x64 or is_wide or widens(trace(False).function)
     if x64 or not (is_wide or _may_have_rounded(trace(False).function)):
         return trace(x64)
     try:
@@ -46,15 +49,22 @@ def in_fewest_bits(trace: Callable[[bool], Trace], is_wide: bool, has_float64: b
     except Exception:
         has_globals = _may_have_rounded(trace(False).function)
         return trace(False)._replace(exact=None, rounds_globals=True) if has_globals else trace(x64)
-    program = wide.function.program
-    sensitive, summary = sensitive_types(program.jaxpr, program.jaxpr.invars), program.summary
-    has_globals = any(loses_digits(array, sensitive) for array in _globals(wide.function))
-    # A 64-bit draw is another number, and a callback's thread would not have the flag.
-    can_run = has_float64 and not summary.outside and _WIDE_DRAW not in summary.operations
-    if can_run and (is_wide or has_globals):
+    has_globals = any(map(loses_digits, _globals(wide.function)))
+    if has_float64 and only_gains_digits(wide.function) and (is_wide or has_globals):
         return wide
-    narrow = trace(False)
-    return narrow._replace(exact=wide.function, rounds_globals=has_globals, sensitive=sensitive)
+    return trace(False)._replace(exact=wide.function, rounds_globals=has_globals)
+
+
+def with_whole_constants(trace: Trace, on_long_integers: Callable[[], Trace]) -> Trace:
+    """For bytes, `x < 300` traces to `x < 44`. A trace on int64 shows the constant as it was."""
+    if not integer_constants(trace.function, most_bytes=4):
+        return trace
+    try:
+        whole = integer_constants(on_long_integers().function)
+    except Exception:  # The function may need the types that it was given.
+        return trace
+    is_whole = whole <= integer_constants(trace.function)
+    return trace if is_whole else trace._replace(exact=None, rounds_globals=True)
 
 
 def _may_have_rounded(narrow: Snapshot) -> bool:

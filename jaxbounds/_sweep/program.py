@@ -2,11 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import itertools
-import json
 import math
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,12 +17,15 @@ from jaxbounds._numerics.compilation import CPU_OPTIONS
 from jaxbounds._numerics.host_numbers import device_type
 from jaxbounds._numerics.padding import padded
 from jaxbounds._numerics.precision import enable_x64
-from jaxbounds._numerics.retrace import Program, Snapshot, array_digest, snapshot
+from jaxbounds._numerics.retrace import Program, Snapshot, snapshot
 from jaxbounds._sweep.batches import Batch
-from jaxbounds._sweep.cases import Layout
-from jaxbounds._sweep.digits import Trace, in_fewest_bits
-from jaxbounds._sweep.integers import may_wrap
+from jaxbounds._sweep.cases import Layout, Slot
+from jaxbounds._sweep.digits import Trace, in_fewest_bits, with_whole_constants
+from jaxbounds._sweep.doubts import watched
 from jaxbounds._sweep.task import Task
+
+# The leaves of a batch, and for each case and point whether a plain loop could differ.
+Computed = tuple[list[np.ndarray], np.ndarray]
 
 _EACH, _ALL = PartitionSpec("cases"), PartitionSpec()
 _GRID_POINTS_AT_ONCE = 16
@@ -40,38 +40,26 @@ class Runner:
         self.task, self.platform = task, devices[0].platform
         self.mesh = Mesh(np.array(devices), ("cases",), axis_types=(AxisType.Auto,))
         self._to_each, self._to_all = (NamedSharding(self.mesh, spec) for spec in (_EACH, _ALL))
-        self.traced, self.signature = functools.cache(self._trace), functools.cache(self._signature)
+        self.traced, self.watched = functools.cache(self._trace), functools.cache(self._watch)
         self._compiled, self._shared = functools.cache(self._compile), functools.cache(self._move)
-        self._shared_digests = functools.cache(lambda: list(map(array_digest, task.common.arrays)))
 
     def _trace(self, layout: Layout) -> Trace:
         given = self.task.arrays(layout.slots, (0,))
 
-        def trace(x64: bool) -> Trace:
+        def trace(x64: bool, arrays: list[Any] = given) -> Trace:
             with _own_settings(x64):
                 call = functools.partial(self.task.call, layout)
-                function, result = snapshot(call, np.uint32(0), *map(_abstract, given))
+                function, result = snapshot(call, np.uint32(0), *map(_abstract, arrays))
             return Trace(function, result, x64, exact=function)
 
         is_wide = any(device_type(array.dtype) != array.dtype for array in given)
-        return in_fewest_bits(trace, is_wide, has_float64=self.platform != "tpu")
+        found = in_fewest_bits(trace, is_wide, has_float64=self.platform != "tpu")
+        long = [Slot(a.shape, np.dtype(np.int64)) if a.dtype.kind in "iu" else a for a in given]
+        return with_whole_constants(found, lambda: trace(True, long))
 
-    def _signature(self, layout: Layout) -> str:
-        """The padded shapes, and a hash of the program with every number that it reads."""
-        shapes, function = [slot.shape for slot in layout.slots], self.traced(layout).exact
-        # Nothing tells that a callback does what it did before.
-        if function is None or function.program.summary.outside:
-            return json.dumps([shapes, uuid.uuid4().hex])
-        numbers = [*map(array_digest, function.constants), *self._shared_digests()]
-        text = repr((function.program.summary.digest, numbers))
-        return json.dumps([shapes, hashlib.sha256(text.encode()).hexdigest()])
-
-    def has_made(self, layout: Layout, signature: str) -> bool:
-        """Whether a stored signature is today's, at the shapes that its batch was padded to."""
-        try:
-            return self.signature(layout.resized(json.loads(signature)[0])) == signature
-        except Exception:  # Today's function may refuse those shapes.
-            return False
+    def _watch(self, layout: Layout) -> Snapshot | None:
+        with _own_settings(self.traced(layout).x64):
+            return watched(self.traced(layout).function)
 
     def capacity(self, layout: Layout, most: int) -> int:
         """How many such cases the devices' memory takes at once, up to `most`."""
@@ -90,21 +78,23 @@ class Runner:
 
     def _compile(self, layout: Layout, size: int) -> Callable[..., Any]:
         trace = self.traced(layout)
+        function = self.watched(layout) or trace.function
         constants = [
             c if isinstance(c, jax.Ref) else jax.device_put(c, self._to_all)
-            for c in trace.function.constants
+            for c in function.constants
         ]
         cases = [
             jax.ShapeDtypeStruct((size, *x.shape), device_type(x.dtype), sharding=self._to_each)
             for x in [np.uint32(0), *layout.slots]
         ]
         fixed = constants, *self._shared(trace.x64)
-        batched = _batched(trace.function.program, self.mesh, self.platform)
+        batched = _batched(function.program, self.mesh, self.platform)
         return functools.partial(batched.lower(*fixed, cases).compile(), *fixed)
 
-    def prepare(self, batch: Batch) -> Callable[[], list[np.ndarray]]:
-        """Compiles and moves a batch. The result computes its leaves, on any thread."""
+    def prepare(self, batch: Batch) -> Callable[[], Computed]:
+        """Compiles and moves a batch. The result computes its leaves and doubts, on any thread."""
         x64, count = self.traced(batch.layout).x64, len(batch.cases)
+        length = len(jax.tree.leaves(self.traced(batch.layout).result))
         cases = batch.cases + batch.cases[:1] * (batch.size - count)
         with _own_settings(x64):
             compiled = self._compiled(batch.layout, batch.size)
@@ -115,30 +105,20 @@ class Runner:
             positions = np.array([case.position for case in cases], np.uint32)
             moved = jax.device_put([positions, *arrays], self._to_each)
 
-        def compute() -> list[np.ndarray]:
+        def compute() -> Computed:
             with enable_x64(x64):
                 # A view could keep the memory of the whole input alive.
-                return [np.asarray(leaf)[:count].copy() for leaf in compiled(moved)]
+                leaves = [np.asarray(leaf)[:count].copy() for leaf in compiled(moved)]
+            results, doubts = leaves[:length], leaves[length:]
+            return results, doubts[0] if doubts else np.zeros((count, *self.task.grid_shape), bool)
 
         return compute
 
     def would_round(self, batch: Batch) -> bool:
-        """Whether compiled code could give other numbers than a plain loop."""
-        inputs: list[Any] = [[array] for array in self.task.common.arrays]
-        inputs += zip(*(case.arrays for case in batch.cases), strict=True)
-        inputs += self.task.points.values()
-        trace = self.traced(batch.layout)
-        return may_wrap(trace.function, inputs) or trace.would_round(itertools.chain(*inputs))
-
-    def call_in_a_loop(self, batch: Batch) -> Callable[[], list[np.ndarray]]:
-        """Like `prepare`, by eager calls. They run at once, under this thread's JAX settings."""
-        rows, grid = [], self.task.grid_shape
-        for case in batch.cases:
-            pairs = zip(case.arrays, batch.layout.slots, strict=True)
-            case = case._replace(arrays=[padded(array, *slot.shape) for array, slot in pairs])
-            rows += [jax.tree.leaves(self.task.call_eagerly(case, k)) for k in np.ndindex(grid)]
-        leaves = [np.stack(leaf) for leaf in zip(*rows, strict=True)]
-        return lambda: [leaf.reshape(len(batch.cases), *grid, *leaf.shape[1:]) for leaf in leaves]
+        """Whether the compiled code would get other numbers than a plain loop."""
+        own = (array for case in batch.cases for array in case.arrays)
+        arrays = itertools.chain(self.task.common.arrays, *self.task.axes.values(), own)
+        return self.traced(batch.layout).would_round(arrays)
 
 
 def _abstract(array: Any) -> jax.ShapeDtypeStruct:

@@ -51,13 +51,16 @@ class Results:
         for leaf in filter(_is_float, leaves):
             has_nan |= np.isnan(leaf).any(tuple(range(len(lead), leaf.ndim)))
         for row in np.flatnonzero(has_nan.reshape(len(cases), -1).any(1)):
+            if cases[row].position in self.causes:
+                has_nan[row] = False
+                continue
             cause = self._cause(cases[row], (int(has_nan[row].argmax()),))
             self.causes[cases[row].position] = cause or "the function returned NaN."
             has_nan[row] &= cause is not None
         if has_nan.any():
             leaves = [leaf.copy() for leaf in leaves]
             for leaf in leaves:
-                leaf[has_nan] = _blank(leaf)
+                leaf[has_nan] = blank(leaf)
         self._parts.append(([case.position for case in cases], leaves))
 
     def _cause(self, case: Case, point: tuple[int]) -> str | None:
@@ -97,7 +100,7 @@ class Results:
         for k, leaf in enumerate(wanted):
             dtype = np.result_type(*{leaves[k].dtype for _, leaves in self._parts})
             stack = np.empty((len(self.names), *self.task.grid_shape, *leaf.shape), dtype)
-            stack[...] = _blank(stack)
+            stack[...] = blank(stack)
             for positions, leaves in self._parts:
                 stack[positions] = leaves[k]
             stacks.append(stack.reshape(len(stack), *grid_shape, *leaf.shape))
@@ -118,7 +121,7 @@ def _is_float(array: Any) -> bool:
     return isinstance(array, np.ndarray) and jnp.issubdtype(array.dtype, jnp.inexact)
 
 
-def _blank(array: np.ndarray) -> float:
+def blank(array: np.ndarray) -> float:
     return np.nan if _is_float(array) else 0
 
 

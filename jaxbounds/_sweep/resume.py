@@ -1,8 +1,9 @@
 """Ties a folder of results to one sweep's key, shared arguments and cases."""
 
+import functools
 import json
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,7 @@ class Resume:
             self._unchecked.discard(case.position)
 
     def take(
-        self, cases: list[Case], wanted: Any, is_current: Callable[[str], bool]
+        self, cases: list[Case], wanted: Any, is_current: Callable[[Case, str], bool]
     ) -> tuple[list[Case], list[np.ndarray], list[Case]]:
         """The cases with a stored result of the `wanted` shapes, its leaves, and the others."""
         taken, rows, others, wanted = [], [], [], jax.tree.leaves(wanted)
@@ -99,7 +100,7 @@ class Resume:
         for case in cases:
             results = self.stored.get(case.position, [])
             fitting = [one for one in results if [leaf.shape for leaf in one.leaves] == shapes]
-            if chosen := store.choose(fitting, is_current, self.reuse):
+            if chosen := store.choose(fitting, functools.partial(is_current, case), self.reuse):
                 rows.append(chosen.leaves)
             (taken if chosen else others).append(case)
         # NumPy stores the types that it does not know, such as bfloat16, as plain bytes.
@@ -107,10 +108,13 @@ class Resume:
         leaves = [a.view(like.dtype) if a.dtype.kind == "V" else a for a, like in pairs]
         return taken, leaves, others
 
-    def keep(self, rows: list[tuple[Case, list[np.ndarray]]], signature: str) -> None:
-        """Saves a batch. Several processes do so when they meet."""
-        if file := [store.Stored(c.position, c.digest, signature, leaves) for c, leaves in rows]:
-            self._waiting.append(file)
+    def keep(self, rows: list[tuple[Case, list[np.ndarray]]], signatures: dict[int, str]) -> None:
+        """Saves a batch, in a file for each signature. Several processes do so when they meet."""
+        files = defaultdict(list)
+        for case, leaves in rows:
+            signature = signatures[case.position]
+            files[signature].append(store.Stored(case.position, case.digest, signature, leaves))
+        self._waiting.extend(files.values())
         if not self.hosts.several:
             self.flush()
 

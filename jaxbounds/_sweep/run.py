@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxbounds._numerics import checks
-from jaxbounds._sweep.cases import as_numbers
 from jaxbounds._sweep.digests import function_name
 from jaxbounds._sweep.hosts import Hosts
 from jaxbounds._sweep.padding import Padding
@@ -84,14 +82,14 @@ def sweep(
         raise TypeError(f"cases must be an iterable of dicts, got {type(cases).__name__}.")
     if reuse and resume is None:
         raise ValueError("reuse takes results from a folder. Name it with resume.")
-    shared, axes = dict(shared or {}), _grid_axes(grid or {})
+    shared, grid = dict(shared or {}), grid or {}
     key = None if key is None else checks.random_key(key)
     devices = jax.devices() if devices is None else list(devices)
     checks.static_count("The number of devices", len(devices))
-    parameters = _checked_parameters(fn, [*shared, *axes, *([] if key is None else ["key"])], pad)
+    parameters = _checked_parameters(fn, [*shared, *grid, *([] if key is None else ["key"])], pad)
     bound = fn.keywords if isinstance(fn, functools.partial) else {}
-    masked = "mask" in parameters and not {"X", "y", "mask"} & {*shared, *axes, *bound}
-    task, padding = Task(fn, shared, axes, key), Padding(pad or {}, masked)
+    masked = "mask" in parameters and not {"X", "y", "mask"} & {*shared, *grid, *bound}
+    task, padding = Task(fn, shared, grid, key), Padding(pad or {}, masked)
     # A generator may hand out the same buffer again, with other numbers in it.
     copy = not isinstance(cases, list | tuple | dict)
     total = len(cases) if isinstance(cases, Sized) else None
@@ -101,12 +99,12 @@ def sweep(
         results = scheduler.run(cases.items() if isinstance(cases, Mapping) else cases, total, copy)
     results.join(hosts)
 
-    result = results.stacked([len(values) for values in axes.values()])
+    result = results.stacked([len(values) for values in task.axes.values()])
     for position, cause in sorted(results.causes.items()):
         warning = BadCaseWarning(f"Bad {results.called(position)}: {printable(cause)}")
         warning.index, warning.cause = position, cause
         warnings.warn(warning, stacklevel=2)
-    return as_frame(result, results.names, axes) if frame else result
+    return as_frame(result, results.names, task.axes) if frame else result
 
 
 def _largest_batch(batch_size: int | None, total: int | None, devices: Sequence[Any]) -> int:
@@ -116,14 +114,6 @@ def _largest_batch(batch_size: int | None, total: int | None, devices: Sequence[
             # Equal batches leave the last one nothing to fill up.
             batch_size = math.ceil(total / math.ceil(total / batch_size))
     return math.ceil(checks.static_count("batch_size", batch_size) / len(devices)) * len(devices)
-
-
-def _grid_axes(grid: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    axes = {name: as_numbers(f"grid[{name!r}]", values) for name, values in grid.items()}
-    for name, values in axes.items():
-        if values.ndim == 0 or len(values) == 0 or values.dtype.kind not in "fiub":
-            raise ValueError(f"grid needs a list of numbers for {name}, got {grid[name]!r}.")
-    return axes
 
 
 def _checked_parameters(fn: Any, given: list[str], pad: Any) -> Mapping[str, inspect.Parameter]:

@@ -17,9 +17,10 @@ from jaxbounds._sweep.cases import Case, Layout, Packer
 from jaxbounds._sweep.digests import digest, function_name, identity
 from jaxbounds._sweep.hosts import Hosts
 from jaxbounds._sweep.padding import Padding
-from jaxbounds._sweep.program import Runner
-from jaxbounds._sweep.results import Results, worth_keeping
+from jaxbounds._sweep.program import Computed, Runner
+from jaxbounds._sweep.results import Results, blank, worth_keeping
 from jaxbounds._sweep.resume import Resume
+from jaxbounds._sweep.signatures import Signatures
 from jaxbounds._sweep.task import Task
 
 _BATCHES_IN_FLIGHT = 2
@@ -38,13 +39,14 @@ class Scheduler:
     ):
         self.padding, self.hosts, self.most = padding, hosts, most
         self.runner = Runner(task, hosts.devices or jax.local_devices())
+        self.signatures = Signatures(self.runner)
         self.results, self.pack = Results(task), Packer(padding.axes, padding.masked)
         if hosts.several:
             hosts.agree((function_name(task.fn), identity(task), most, folder is None, reuse))
         self.resume = None if folder is None else Resume(folder, task, hosts, reuse)
         # For each layout that has run out of memory, the batch size to go on with.
         self._limits: dict[Layout, int] = {}
-        self._in_flight: deque[tuple[Batch, Future[list[np.ndarray]]]] = deque()
+        self._in_flight: deque[tuple[Batch, Future[Computed]]] = deque()
 
     def run(self, cases: Iterable[Any], total: int | None, copy: bool) -> Results:
         hosts, most = self.hosts, self.hosts.share(self.most)
@@ -125,7 +127,7 @@ class Scheduler:
                 continue
             self.results.expect(wanted, cases[0].position)
             if self.resume:
-                is_current = functools.cache(functools.partial(self.runner.has_made, layout))
+                is_current = functools.partial(self.signatures.is_current, layout)
                 taken, leaves, cases = self.resume.take(cases, wanted, is_current)
                 self._add(taken, leaves)
             yield layout, cases
@@ -147,22 +149,52 @@ class Scheduler:
             cases = cases[size:]
 
     def _start(self, batch: Batch) -> None:
-        signature = self.runner.signature(batch.layout) if self.resume else ""
-        in_a_loop = self.runner.would_round(batch)
+        if self.runner.would_round(batch):
+            lead = len(batch.cases), *self.runner.task.grid_shape
+            wanted = jax.tree.leaves(self.runner.traced(batch.layout).result)
+            leaves = [np.zeros(lead + leaf.shape, leaf.dtype) for leaf in wanted]
+            return self._settle(batch, leaves, np.ones(lead, bool))
         try:
-            compute = (self.runner.call_in_a_loop if in_a_loop else self.runner.prepare)(batch)
+            compute = self.runner.prepare(batch)
         except Exception as error:
-            if not in_a_loop and not is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             return self._halve(batch, error)
+        # They may need a trace, and so this thread's JAX settings.
+        signatures = self._signatures(batch)
 
-        def work() -> list[np.ndarray]:
-            leaves = compute()
-            if self.resume:
-                self.resume.keep(worth_keeping(batch.cases, leaves), signature)
-            return leaves
+        def work() -> Computed:
+            leaves, doubts = compute()
+            if self.resume and not doubts.any():
+                self.resume.keep(worth_keeping(batch.cases, leaves), signatures)
+            return leaves, doubts
 
         return self._in_flight.append((batch, self.worker.submit(work)))
+
+    def _signatures(self, batch: Batch) -> dict[int, str]:
+        cases = batch.cases if self.resume else ()
+        return {case.position: self.signatures.of(batch.layout, case) for case in cases}
+
+    def _settle(self, batch: Batch, leaves: list[np.ndarray], doubts: np.ndarray) -> None:
+        """Takes in a batch, after a plain loop over the cases and points that are in doubt."""
+        cases, failed = batch.cases, np.zeros_like(doubts)
+        for place in map(tuple, np.argwhere(doubts)):
+            case = cases[place[0]].padded_to(batch.layout)
+            try:
+                found = jax.tree.leaves(self.runner.task.call_eagerly(case, place[1:]))
+                leaves = list(map(_wide_enough, leaves, found))
+            except Exception as error:
+                self.results.fail(case.position, error)
+                found, failed[place] = list(map(blank, leaves)), True
+            for leaf, value in zip(leaves, found, strict=True):
+                leaf[place] = value
+        if self.resume and doubts.any():
+            rows = worth_keeping(cases, leaves)
+            rows = [(case, row) for case, row in rows if case.position not in self.results.causes]
+            self.worker.submit(self.resume.keep, rows, self._signatures(batch)).result()
+        kept = np.flatnonzero(~failed.reshape(len(cases), -1).all(1))
+        self.bar.update(len(cases) - len(kept))
+        self._add([cases[row] for row in kept], [leaf[kept] for leaf in leaves])
 
     def _collect(self, in_flight: int) -> None:
         """Takes in the finished batches, and waits until no more than so many are left."""
@@ -175,7 +207,7 @@ class Scheduler:
             if isinstance(error, Exception) and not isinstance(error, OSError):
                 self._halve(batch, error)
             else:
-                self._add(batch.cases, future.result())
+                self._settle(batch, *future.result())
 
     def _halve(self, batch: Batch, error: Exception) -> None:
         """Halves the size if memory ran out, and otherwise the cases, to find those at fault."""
@@ -192,6 +224,14 @@ class Scheduler:
         else:
             self.results.fail(batch.cases[0].position, error)
             self.bar.update()
+
+
+def _wide_enough(leaf: np.ndarray, found: Any) -> np.ndarray:
+    """The leaf in a type that also holds what a loop found."""
+    dtype = np.asarray(found).dtype
+    if dtype.hasobject:
+        raise ValueError("no type of 64 bits holds the function's result. Return it as a float.")
+    return leaf.astype(np.result_type(leaf.dtype, dtype), copy=False)
 
 
 def _is_name(value: Any) -> bool:

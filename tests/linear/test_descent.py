@@ -195,3 +195,16 @@ def test_a_number_that_only_jax_reads_is_traced():
         return weight * gamma[0]
 
     assert_allclose(jb.descend_gamma(objective, [1], args=(0.1,), steps=1).value, 0.1, rtol=1e-6)
+
+
+def test_a_table_keeps_its_digits_at_a_traced_index():
+    def objective(gamma, times, scale):
+        return scale * (times[gamma.argmax()] - times[0])
+
+    def descend(scale, objective=objective):
+        return jb.descend_gamma(objective, [1, 2], args=(1.7e9 + np.arange(2.0), scale), steps=1)
+
+    assert descend(3.0).value == jax.jit(descend)(3.0).value == 3
+    assert descend(3.0).value.dtype == np.float32
+    with pytest.raises(ValueError, match="Subtract an offset"):
+        descend(3.0, lambda *given: objective(*given) + jax.random.normal(jax.random.key(0)))

@@ -29,9 +29,37 @@ def two_rows_on(w, rows):
     return table(w, rows) + 1e-3 * jnp.roll(table(w, rows), 2, axis=0)
 
 
-@pytest.mark.parametrize(
-    "apply", [faint, in_bfloat16, beside_one_late_row, by_place, two_rows_on, masked(-1e3)]
-)
+def under_an_offset(w, rows):
+    return table(w, rows) + table(w, rows).mean(0) + 1e6
+
+
+def by_place_under_an_offset(w, rows):
+    return table(w, rows) + np.outer(np.arange(len(rows)) % 2, [0, 2]) + 1e6
+
+
+def in_large_batches(w, rows):
+    return centred(w, rows) if len(rows) > 5000 else table(w, rows)
+
+
+def up_to_a_capacity(w, rows):
+    return table(w, rows) * (jnp.cumsum(rows >= 0) <= 3000)[:, None]
+
+
+def at_late_places(w, rows):
+    return table(w, rows) + np.outer(np.arange(len(rows)) > 900, [0, 1])
+
+
+NEAR = [faint, in_bfloat16, beside_one_late_row, by_place, two_rows_on, masked(-1e3)]
+FAR = [
+    under_an_offset,
+    by_place_under_an_offset,
+    in_large_batches,
+    up_to_a_capacity,
+    at_late_places,
+]
+
+
+@pytest.mark.parametrize("apply", NEAR + FAR)
 def test_rows_that_influence_each_other_are_refused(apply):
     X, y, Q = noisy_labels()
     X[999] = TOKENS
