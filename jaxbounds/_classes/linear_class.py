@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, ParamSpec
 
 import jax
@@ -31,12 +31,7 @@ from jaxbounds._verified.outward import round_up
 Arguments = ParamSpec("Arguments")
 
 
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["terms"],
-    meta_fields=[],
-    drop_fields=["_feature_names"],
-)
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearClass:
     """The linear models f(x) = βᵀx whose β meets every constraint. `&` intersects two classes.
@@ -57,7 +52,11 @@ class LinearClass:
 
     terms: tuple[Constraint, ...]
     # The names in the frames that it was made of. Like a frame's, they do not pass through `jit`.
-    _feature_names: tuple = ()
+    _names: InitVar[tuple] = ()
+    _feature_names = ()
+
+    def __post_init__(self, _names: tuple) -> None:
+        object.__setattr__(self, "_feature_names", _names)
 
     def __and__(self, other: "LinearClass") -> "LinearClass":
         if not isinstance(other, LinearClass):
