@@ -62,7 +62,9 @@ def objective(problem: Problem, log_gamma: Any) -> tuple[Any, Any]:
     xp = namespace(problem)
     gamma = xp.exp(log_gamma)
     beta, influence, leverages, residuals = solution(problem, gamma)
-    squares = (residuals**2).sum() + np.finfo(float).tiny
+    squares = (residuals**2).sum()
+    # Labels of 0 are fitted exactly at any γ.
+    squares = xp.where(squares == 0, 1, squares)
     # Along dA, the plain residuals move by influenceᵀ·dA·β, and leverage i by −wᵢᵀ·dA·wᵢ for
     # influence's column wᵢ.
     pull = residuals / (1 - leverages)[:, None]

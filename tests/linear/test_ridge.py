@@ -92,3 +92,12 @@ def test_a_fit_that_is_not_unique_is_refused_or_nan():
 def test_labels_beyond_float32_are_refused():
     with pytest.raises(ValueError, match="Y must be finite in float32"):
         jb.ridge(X, 1e50 * Y, F)
+
+
+def test_labels_of_zero_have_finite_slopes_at_a_learned_gamma():
+    rows = np.random.default_rng(0).normal(size=(6, 2)).astype(np.float32)
+
+    def total(X):
+        return jb.ridge(X, np.zeros(6, np.float32), jb.ball(1.0)).beta.sum()
+
+    np.testing.assert_array_equal(jax.grad(total)(rows), 0)
