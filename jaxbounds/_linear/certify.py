@@ -33,7 +33,7 @@ from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._risk import inputs, labels
 from jaxbounds._risk.certificate import FRESH_FEATURES, RANDOM_ROWS, Certificate, rounded
 from jaxbounds._risk.losses import Loss, Ramp, checked_loss, is_valid_loss
-from jaxbounds._risk.rademacher import FIXED_CLASS, FIXED_KEY, rademacher_parts
+from jaxbounds._risk.rademacher import FIXED_CLASS, FIXED_KEY, rademacher_parts, times
 from jaxbounds._solvers.trace import TOLERANCES, enclosure
 from jaxbounds._verified.predictions import predictions
 
@@ -183,14 +183,14 @@ def _certify(
     gamma = None if gamma is None else on_simplex(gamma, E.count)
     complexity, error = enclosure(rows, E, gamma, TOLERANCES[dtype]).root / n, None
     if key is not None:
-        error = _times(factor / math.sqrt(options.draws), _spread(rows, n, F, complexity))
+        error = times(factor / math.sqrt(options.draws), _spread(rows, n, F, complexity))
         mean = mean_of_draws(dtype, key, X, F, options.draws, mask)
         complexity = jnp.where(membership.meets_planes(F, beta / widening), mean, jnp.inf)
         assumptions += (FIXED_KEY,)
 
     scores, moved = predictions(rows, beta)
     empirical = jnp.sum(loss.of_rows(scores, y), where=mask) / n
-    parts = rademacher_parts(empirical, _times(factor, complexity), error, n, loss, log_inv_delta)
+    parts = rademacher_parts(empirical, times(factor, complexity), error, n, loss, log_inv_delta)
     risk = parts.risk + outside + lax.stop_gradient(loss.lipschitz) * moved.sum() / n
     parts = parts._replace(risk=risk, complexity=parts.complexity + outside)
     assumptions = (FRESH_FEATURES, RANDOM_ROWS, *assumptions)
@@ -209,8 +209,3 @@ def _spread(rows: Array, n: Array, F: LinearClass, trace: Array) -> Array:
     if radius is None:
         return trace
     return jnp.minimum(trace, 2 * radius * operator_norm(widened(rows)) / n)
-
-
-def _times(factor: Array | float, size: Array) -> Array:
-    """factor·size, with a finite gradient also where the size is +∞."""
-    return jnp.where(size == jnp.inf, jnp.inf, factor * jnp.where(size == jnp.inf, 0, size))

@@ -65,7 +65,8 @@ def fit(
     They come from the solution, and are those of a problem smoothed at about √tol. So at a kink,
     where a constraint is only just active, the derivative lies between the two sides'. Where many
     β are best, it is finite, but may be large and arbitrary along them. Second derivatives raise.
-    That of `beta` is NaN while the gap is open, and in the constant of a norm at 0.
+    So does that of `beta` while the gap is open, and in the constant of a norm at 0. Under `jit`,
+    `vmap` or forward mode it is NaN there.
 
     Args:
         X: Rows, (n, p).

@@ -14,6 +14,7 @@ from jaxbounds._numerics.compilation import compiled
 from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import same_floats
 from jaxbounds._risk import inputs
+from jaxbounds._risk.rademacher import times
 
 
 def complexity_penalty(
@@ -67,10 +68,8 @@ def _penalty(
     beta: Array, X: Array, F: LinearClass, gamma: Array | None, n: Array | None, mask: Array | None
 ) -> Array:
     bound = trace_bound(X, F, gamma, mask=mask)
-    unbounded = bound == jnp.inf
-    penalty = least_multiple(F.terms, beta) * jnp.where(unbounded, 0, bound)
+    factor = least_multiple(F.terms, beta)
     if n is not None:
-        penalty *= jnp.sqrt(safe.counted_rows(X, mask)[1] / n)
-    penalty += sum(_fixed_excess(term, beta) for term in F.terms)
-    valid = safe.all_finite(beta, n) & ~jnp.isnan(bound)
-    return safe.nan_unless(valid, jnp.where(unbounded, jnp.inf, penalty))
+        factor *= jnp.sqrt(safe.counted_rows(X, mask)[1] / n)
+    penalty = times(factor, bound) + sum(_fixed_excess(term, beta) for term in F.terms)
+    return safe.nan_unless(safe.all_finite(beta, n) & ~jnp.isnan(bound), penalty)

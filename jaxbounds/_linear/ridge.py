@@ -13,7 +13,7 @@ from jaxbounds._linear import leave_one_out
 from jaxbounds._linear.leave_one_out import Problem
 from jaxbounds._numerics import checks, linalg, safe
 from jaxbounds._numerics.checks import Numbers
-from jaxbounds._numerics.envelope import with_other_route, with_slopes_of
+from jaxbounds._numerics.envelope import knowing_if_first_moves, with_slopes_of
 from jaxbounds._numerics.pairing import paired_features
 from jaxbounds._numerics.precision import dot, result_type
 from jaxbounds._numerics.solve import solved
@@ -120,22 +120,14 @@ def _work(dtype: Any, X: Array, *_: Any) -> int:
 def _ridge(
     dtype: Any, X: Array, Y: Array, F: LinearClass, gamma: Array | None, mask: Array | None
 ) -> Ridge:
-    task = _Task(*widened((X, Y, F, gamma)), mask)
-    model = with_other_route(_solution, lambda task: [term.constant for term in task.F.terms])(task)
+    model = _solution(*widened((F, X, Y, gamma)), mask)
     return Ridge(*(part.astype(dtype) for part in model))
 
 
-class _Task(NamedTuple):
-    X: Array
-    Y: Array
-    F: LinearClass
-    gamma: Array | None
-    mask: Array | None
-
-
-def _solution(task: _Task, whitens: bool) -> Ridge:
+@knowing_if_first_moves
+def _solution(whitens: bool, F: LinearClass, X: Array, Y: Array, gamma: Any, mask: Any) -> Ridge:
     """Only in a basis that sets a tight constraint apart does its constant have a sound slope."""
-    (X, Y, F, gamma, mask), p = task, task.X.shape[1]
+    p = X.shape[1]
     Z, n = safe.counted_rows(jnp.column_stack([X, jnp.ones(len(X))]), mask)
     labels, _ = safe.counted_rows(Y.reshape(len(Y), -1), mask)
     matrices, T = jnp.stack([term.mean_matrix(p) for term in F.terms]), None

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from jaxbounds._numerics.chunks import chunked_under_vmap
+from jaxbounds._numerics.nan_slopes import watched
 from jaxbounds._numerics.precision import power_of_two
 from jaxbounds._numerics.wide import widened
 
@@ -79,15 +78,15 @@ def _first(value: Array, other: Array) -> Array:
 _first.defjvp(lambda primals, tangents: (_first(*primals), tangents[1]))
 
 
-def with_other_route(function: Callable[[Problem, bool], Value], part: Callable) -> Callable:
-    """`function(problem, False)`. A derivative in `part(problem)` passes True instead."""
+def knowing_if_first_moves(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function(moves, *arguments)`, where `moves` says if the first is being differentiated."""
 
     def derivative(primals: Any, tangents: Any) -> Any:
-        moved, changes, with_moved = _moving(primals[0], tangents[0])
-        moves = bool(_moving(part(primals[0]), part(tangents[0]))[0])
-        return jax.jvp(lambda x: function(with_moved(primals[0], x), moves), [moved], [changes])
+        moved, changes, with_moved = _moving(primals, tangents)
+        moves = bool(_moving(primals[0], tangents[0])[0])
+        return jax.jvp(lambda x: function(moves, *with_moved(primals, x)), [moved], [changes])
 
-    wrapped = jax.custom_jvp(lambda problem: function(problem, False))
+    wrapped = jax.custom_jvp(lambda *arguments: function(False, *arguments))
     wrapped.defjvp(derivative, symbolic_zeros=True)
     return wrapped
 
@@ -144,33 +143,18 @@ def without_derivative(value: Array, inputs: Any, name: str) -> Array:
     wanted or not, so there it is NaN.
     """
 
+    def refuse(_: Any) -> None:
+        raise NotImplementedError(
+            f"jaxbounds has no derivative of {name}. Differentiate trace_bound or an estimate's "
+            "mean, or pass this value through jax.lax.stop_gradient before you combine it."
+        )
+
     def derivative(primals: Any, tangents: Any) -> Any:
         value = primals[0]
         moving = [x.sum() for x in jax.tree.leaves(tangents) if not isinstance(x, SymbolicZero)]
         change = jnp.broadcast_to(sum(x.astype(value.dtype) for x in moving), value.shape)
-        return value, _unknown.bind(change, name=name)
+        return value, watched(change * jnp.nan, refuse)
 
     wrapped = jax.custom_jvp(lambda value, _: value)
     wrapped.defjvp(derivative, symbolic_zeros=True)
     return wrapped(jax.lax.stop_gradient(value), inputs)
-
-
-def _refuse_transpose(cotangent: Any, _: Any, *, name: str) -> Any:
-    if isinstance(cotangent, ad.Zero):
-        return [None]
-    raise NotImplementedError(
-        f"jaxbounds has no derivative of {name}. Differentiate trace_bound or an estimate's mean, "
-        "or pass this value through jax.lax.stop_gradient before you combine it with others."
-    )
-
-
-def _not_a_number(change: Array, *, name: str) -> Array:
-    return change * jnp.nan
-
-
-_unknown = Primitive("unknown_derivative")
-_unknown.def_impl(_not_a_number)
-_unknown.def_abstract_eval(lambda change, name: change)
-ad.deflinear2(_unknown, _refuse_transpose)
-batching.defvectorized(_unknown)
-mlir.register_lowering(_unknown, mlir.lower_fun(_not_a_number, multiple_results=False))

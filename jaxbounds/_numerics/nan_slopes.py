@@ -24,45 +24,53 @@ def refusing_nan_slopes(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not any(map(_is_watchable, jax.tree.leaves(arguments))):
+        if not any(map(_is_concrete_tracer, jax.tree.leaves(arguments))):
             return function(*arguments, **keywords)
-        excuses = []
+        is_excused = False
 
-        def refuse() -> None:
-            if not excuses:
+        def excuse(number: Any) -> None:
+            nonlocal is_excused
+            is_excused |= _is_nan(number)
+
+        def refuse(slope: Any) -> None:
+            if _is_nan(slope) and not is_excused:
                 raise NotImplementedError(_NO_SLOPE)
 
-        results = function(*_watched(arguments, refuse), **keywords)
-        values = [x.to_concrete_value() for x in jax.tree.leaves(results) if _is_watchable(x)]
-        excuses += [True for value in values if np.isnan(value).any()]
-        return _watched(results, lambda: excuses.append(True))
+        results = function(*_each_watched(arguments, refuse), **keywords)
+        for result in filter(_is_concrete_tracer, jax.tree.leaves(results)):
+            excuse(result.to_concrete_value())
+        return _each_watched(results, excuse)
 
     return cast(Function, call)
 
 
-def _is_watchable(leaf: Any) -> bool:
+def _is_concrete_tracer(leaf: Any) -> bool:
     """Whether it is being differentiated, outside `jit` and `vmap`."""
     return isinstance(leaf, Tracer) and leaf.to_concrete_value() is not None
 
 
-def _watched(tree: Any, on_nan: Callable[[], None]) -> Any:
-    """The same tree. A NaN in a leaf's cotangent calls `on_nan`."""
-
-    def watch(leaf: Any) -> Any:
-        return _identity.bind(leaf, on_nan=on_nan) if _is_watchable(leaf) else leaf
-
-    return jax.tree.map(watch, tree)
+def _is_nan(array: Any) -> bool:
+    return not isinstance(array, Tracer) and bool(np.isnan(array).any())
 
 
-def _checked_cotangent(cotangent: Any, _: Any, *, on_nan: Callable[[], None]) -> list[Any]:
-    if not isinstance(cotangent, Tracer | ad.Zero) and np.isnan(cotangent).any():
-        on_nan()
+def _each_watched(tree: Any, watch: Callable[[Any], None]) -> Any:
+    return jax.tree.map(lambda x: watched(x, watch) if _is_concrete_tracer(x) else x, tree)
+
+
+def watched(array: Any, watch: Callable[[Any], None]) -> Any:
+    """The same array. Reverse mode passes its cotangent to `watch`, unless nothing uses it."""
+    return _identity.bind(array, watch=watch)
+
+
+def _transpose(cotangent: Any, _: Any, *, watch: Callable[[Any], None]) -> list[Any]:
+    if not isinstance(cotangent, ad.Zero):
+        watch(cotangent)
     return [cotangent]
 
 
-_identity = Primitive("watched_cotangent")
-_identity.def_impl(lambda x, on_nan: x)
-_identity.def_abstract_eval(lambda x, on_nan: x)
-ad.deflinear2(_identity, _checked_cotangent)
+_identity = Primitive("watched")
+_identity.def_impl(lambda x, watch: x)
+_identity.def_abstract_eval(lambda x, watch: x)
+ad.deflinear2(_identity, _transpose)
 batching.defvectorized(_identity)
-mlir.register_lowering(_identity, lambda _, x, on_nan: [x])
+mlir.register_lowering(_identity, lambda _, x, watch: [x])

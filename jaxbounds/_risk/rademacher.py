@@ -88,14 +88,18 @@ def rademacher_parts(
 
     `error` is sqrt(mgf_bound/draws) if `complexity` is a Monte Carlo mean.
     """
-    # An unbounded class is set aside, so that the gradients of the other parts stay finite.
-    unbounded = (complexity == jnp.inf) | (error is not None and error == jnp.inf)
-    size = loss.lipschitz * jnp.where(unbounded | (complexity < 0), 0, complexity) * 2
+    size = times(loss.lipschitz, jnp.where(complexity < 0, 0, complexity)) * 2
     confidence = nonzero_product(loss.ceiling, jnp.sqrt(2 * log_inv_delta) / jnp.sqrt(n))
     if error is not None:
+        # An unbounded class is set aside, so that the gradients of the other parts stay finite.
+        unbounded = (complexity == jnp.inf) | (error == jnp.inf)
         relative = jnp.where(unbounded, 0, error) * (loss.lipschitz / loss.ceiling)
         confidence *= 1 + 2 * (jnp.sqrt(n) * relative) ** 2
-    infinite = jnp.where(unbounded, jnp.inf, 0.0)
+        size = jnp.where(unbounded, jnp.inf, size)
     # Each of the three may have underflowed.
-    risk = empirical + size + confidence + 3 * tiny(confidence)
-    return Parts(risk + infinite, empirical, size + infinite, confidence)
+    return Parts(empirical + size + confidence + 3 * tiny(size), empirical, size, confidence)
+
+
+def times(factor: Array | float, size: Array) -> Array:
+    """factor·size, or +∞ where the size is, with a finite gradient there too."""
+    return jnp.where(size == jnp.inf, jnp.inf, factor * jnp.where(size == jnp.inf, 0, size))

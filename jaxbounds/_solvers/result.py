@@ -16,7 +16,7 @@ class Support:
         lower: At most h(v). It is vᵀβ at `beta` if a point of the class is proved to be there,
             and otherwise 0 or −∞. It has no derivative.
         beta: A point of the class, up to rounding. It has the first derivative of the maximizer,
-            which is arbitrary where that is not unique, and NaN while the gap is open.
+            which is arbitrary where that is not unique, and missing while the gap is open.
         converged: Whether the two met within the tolerance. If not, both still hold: allow
             more steps.
     """

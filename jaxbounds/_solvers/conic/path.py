@@ -70,9 +70,9 @@ class CentralPath:
             self.table = jnp.concatenate([block.squares(i.ravel(), j.ravel()) for block in blocks])
 
     def follow(
-        self, draws: Objectives, is_open: Array, tol: Array, max_steps: Array, on_average: bool
+        self, draws: Objectives, tol: Array, max_steps: Array, on_average: bool
     ) -> tuple[Array, States]:
-        """The last ξ and states of each draw. Those that are not open stay at the centre."""
+        """The last ξ and states of each draw. Those of scale 0 stay at the centre."""
 
         def step(now: _Chunk) -> _Chunk:
             paths, went, gain, gap = jax.vmap(self._step)(draws.v, now.paths, now.is_open)
@@ -84,7 +84,7 @@ class CentralPath:
             states = tuple(at._replace(z=at.z / self.degree**0.5) for at in self.centre)
             return _Path(jnp.zeros_like(v), states, jnp.ones((), v.dtype))
 
-        first = _Chunk(jnp.int32(0), is_open, jax.vmap(start)(draws.v))
+        first = _Chunk(jnp.int32(0), draws.scale > 0, jax.vmap(start)(draws.v))
         last = lax.while_loop(lambda now: now.is_open.any() & (now.steps < max_steps), step, first)
         return last.paths.xi, last.paths.states
 

@@ -83,26 +83,27 @@ def _chunk_draws(blocks: list[Constraints]) -> int:
 
 def iterate(options: Options, work: _Work) -> tuple[Proposal, States | None]:
     blocks, tol, max_steps = work.blocks, work.tol, work.max_steps
-    is_open, first = work.draws.scale > 0, None
+    draws, first = work.draws, None
     if (splitting := work.splitting) is not None:
 
         def split(rounds: Array, draws: Objectives) -> tuple[Array, Any]:
             """`rounds` is what the chunk before needed. Once ADMM fails, it is left out."""
             proposal, rounds = splitting.close(draws, tol, rounds, max_steps)
-            return rounds, (proposal, (rounds == 0) & (draws.scale > 0))
+            return rounds, (proposal, jnp.where(rounds == 0, draws.scale, 0))
 
         # Wide rows need more draws at once for their products to be fast.
         most = chunk_size(1024, least=len(splitting.root) * 2 // 3)
-        first, is_open = scan_in_chunks(split, jnp.int32(1), work.draws, most)
+        first, open_scales = scan_in_chunks(split, jnp.int32(1), draws, most)
+        draws = draws._replace(scale=open_scales)
     path = CentralPath(blocks, work.centre, options.is_large)
 
-    def follow(_: None, chunk: tuple[Objectives, Array]) -> tuple[None, Any]:
-        xi, states = path.follow(*chunk, tol, max_steps, options.on_average)
+    def follow(_: None, chunk: Objectives) -> tuple[None, Any]:
+        xi, states = path.follow(chunk, tol, max_steps, options.on_average)
         ys = [jax.vmap(b.multipliers)(at.z) for b, at in zip(blocks, states, strict=True)]
         return None, (Proposal(xi, ys), None if options.on_average else states)
 
-    proposal, states = scan_in_chunks(follow, None, (work.draws, is_open), _chunk_draws(blocks))
-    return proposal if first is None else chosen(is_open, proposal, first), states
+    proposal, states = scan_in_chunks(follow, None, draws, _chunk_draws(blocks))
+    return proposal if first is None else chosen(draws.scale > 0, proposal, first), states
 
 
 def finish(options: Options, shared: _Shared, solution: Any) -> Bracket:
