@@ -17,6 +17,7 @@ from jaxbounds._numerics import checks, safe
 from jaxbounds._numerics.checks import NOT_NEGATIVE, Numbers, Range
 from jaxbounds._numerics.host_numbers import (
     device_type,
+    has_offset,
     keeping_digits,
     loses_digits,
     only_gains_digits,
@@ -24,7 +25,7 @@ from jaxbounds._numerics.host_numbers import (
 from jaxbounds._numerics.operators import computes_on_host
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
 from jaxbounds._numerics.precision import enable_x64, same_floats
-from jaxbounds._numerics.retrace import in_shard_map, retraced, snapshot
+from jaxbounds._numerics.retrace import in_shard_map, run_snapshot, snapshot
 from jaxbounds._numerics.sealing import varying_alike
 from jaxbounds._numerics.steps import refusing_derivative
 from jaxbounds._numerics.wide import wide
@@ -152,7 +153,9 @@ def _call_compiled(
     leaves, tree = jax.tree.flatten_with_path(refusing_derivative(arguments, _NO_DERIVATIVE))
 
     def joined(on_host: dict[int, Any], traced: dict[int, Any]) -> Any:
-        return tree.unflatten(map((on_host | traced).get, range(len(leaves))))
+        given = map((on_host | traced).__getitem__, range(len(leaves)))
+        # JAX remembers its conversion of an array, whatever the x64 flag. A view is a new one.
+        return tree.unflatten(x.view() if isinstance(x, np.ndarray) else x for x in given)
 
     def others(on_host: dict[int, Any]) -> dict[int, Any]:
         return {k: leaf for k, (_, leaf) in enumerate(leaves) if k not in on_host}
@@ -161,12 +164,19 @@ def _call_compiled(
         def call(traced: dict[int, Any]) -> Descent[Array]:
             return run(*joined(on_host, traced))
 
+        if in_shard_map():
+            return call(others(on_host))
         # From the second attempt on, JAX gets arrays that the host was to keep.
-        is_exposed = on_host is not wanted and any(
-            loses_digits(np.asarray(x)) for x in kept.values()
-        )
-        found = _in_64_bits(lambda: call(others(on_host))) if is_exposed else None
-        return found or retraced(call)(others(on_host))
+        is_lossy = (loses_digits(np.asarray(x)) for x in kept.values())
+        if (
+            on_host is not wanted
+            and any(is_lossy)
+            and (found := _in_64_bits(call, others(on_host)))
+        ):
+            return found
+        function, _ = snapshot(call, others(on_host))
+        found = any(map(has_offset, function.constants)) and _in_64_bits(call, others(on_host))
+        return found or run_snapshot(False, function, others(on_host))
 
     def would_round(path: Any, leaf: Any) -> bool:
         dtype = leaf.dtype if hasattr(leaf, "dtype") else np.dtype(type(leaf))
@@ -185,15 +195,19 @@ def _call_compiled(
     # A traced number needs no new compilation.
     is_safe = settings and _goes_straight_to_jax(value, settings, others(long))
     wanted = kept if is_safe else long
-    return keeping_digits(attempt, wanted)
+    try:
+        return keeping_digits(attempt, wanted)
+    except jax.errors.TracerArrayConversionError as error:
+        error.add_note("To index a NumPy array by a traced number, pass the array in args.")
+        raise
 
 
-def _in_64_bits(call: Callable[[], Descent[Array]]) -> Descent[Array] | None:
+def _in_64_bits(call: Callable[[Any], Descent[Array]], traced: Any) -> Descent[Array] | None:
     """Its result in the caller's types, or None if x64 would change more than digits."""
     dtype = device_type(float)
     try:
         with enable_x64(True):
-            function, _ = snapshot(lambda: jax.tree.map(lambda x: x.astype(dtype), call()))
+            function, _ = snapshot(lambda: jax.tree.map(lambda x: x.astype(dtype), call(traced)))
     except TypeError:
         return None
     return _run_wide(function) if only_gains_digits(function) else None

@@ -12,6 +12,7 @@ import optax
 from jax import Array, lax
 
 from jaxbounds._networks import rows
+from jaxbounds._networks.copies import refuse_copies
 from jaxbounds._networks.mixing import rows_stay_apart
 from jaxbounds._networks.model import (
     Apply,
@@ -153,7 +154,9 @@ _nan_unless = compiled(safe.nan_unless)
 def checked_task(X: Rows, y: Numbers, apply: Apply, Q: Posterior) -> tuple[Rows, Array, Model]:
     X = rows.checked_rows(X, y)
     model = checked_model(apply, traced(network_at, Q, Q.mean)[1], X, axes=2)
-    return X, rows.checked_labels(y, rows.row_count(X), model.shape[0], "X"), model
+    y = rows.checked_labels(y, rows.row_count(X), model.shape[0], "X")
+    refuse_copies(X, y)
+    return X, y, model
 
 
 def _draw_and_count(

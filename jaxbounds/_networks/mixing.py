@@ -71,6 +71,7 @@ def _suspect_batch(model: Model, params: Params, X: Rows) -> int | None:
     large = list(_equations(function.program.jaxpr))
     is_suspect = (
         list(map(_operation, small)) != list(map(_operation, large))
+        or function.program.summary.outside
         or any(_row_axes(v, rows) for v in function.program.jaxpr.invars[: len(function.constants)])
         or any(_crosses(equation, rows) for equation in large)
     )

@@ -49,6 +49,15 @@ def loses_digits(array: np.ndarray) -> bool:
     return not kept.all()
 
 
+def has_offset(constant: Any) -> bool:
+    """Whether a NumPy array may have lost the differences of a column, as time stamps do."""
+    if not isinstance(constant, np.ndarray) or constant.dtype.kind != "f" or constant.size < 2:
+        return False
+    least, most = constant.min(0), constant.max(0)
+    size = np.minimum(abs(least), abs(most))
+    return bool(np.any((size >= SETTINGS[1]) & (most < least + size / SETTINGS[1])))
+
+
 class _Indexable(np.ndarray):
     """It and what NumPy computes from it are rounded only at `.at`, or at a traced index."""
 

@@ -206,5 +206,11 @@ def test_a_table_keeps_its_digits_at_a_traced_index():
 
     assert descend(3.0).value == jax.jit(descend)(3.0).value == 3
     assert descend(3.0).value.dtype == np.float32
+    times, F = 1.7e9 + np.arange(2.0), jb.ball(1.0) & jb.energy(np.eye(2) / 3, 2.0)
+    assert descend(3.0, lambda gamma, _, scale: objective(gamma, jnp.asarray(times), 3)).value == 3
+    descent = jb.descend_constants(
+        lambda F, times: objective(F.constants, times, 3), F, args=(times,), steps=1
+    )
+    assert descent.value == 3
     with pytest.raises(ValueError, match="Subtract an offset"):
         descend(3.0, lambda *given: objective(*given) + jax.random.normal(jax.random.key(0)))

@@ -171,3 +171,19 @@ def test_the_ratio_is_that_of_the_draw_with_mixed_types(x64):
     truth = oracles.kl_inverse(float(network.certificate.empirical), budget)
     # The weights' own rounding leaves `drawn` uncertain by a hundredth of that.
     assert float(network.certificate.risk) == pytest.approx(truth, abs=3e-10)
+
+
+def test_oversampled_rows_are_refused_and_rows_that_repeat_by_chance_are_not():
+    def risk(X, y, apply=lambda W, rows: rows @ W):
+        W = np.zeros((10, 2), np.float32)
+        network = networks.certify(KEY, X, y, apply, networks.posterior(W), W, draws=1)
+        return network.certificate.risk
+
+    random = np.random.default_rng(0)
+    table, labels = random.normal(size=(330, 10)).astype(np.float32), np.arange(330) < 30
+    numbers = np.r_[np.tile(np.arange(30), 10), 30:330]
+    with pytest.raises(ValueError, match="class 1 are exact copies"):
+        risk(table[numbers], labels[numbers])
+    assert risk(numbers, labels[numbers], lambda W, i: jnp.asarray(table)[i] @ W) <= 1
+    flags = (random.random((600, 10)) < 0.15).astype(np.float32)
+    assert risk(flags, flags[:, 0]) <= 1

@@ -1,0 +1,45 @@
+"""Refuses a sample that was oversampled. Its copies would count as evidence."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbounds._networks.rows import Rows
+from jaxbounds._numerics import checks
+
+# Fewer different rows may be categories. So may rows of fewer integers.
+_FEW_EXAMPLES, _FEW_CODES = 20, 8
+_NEARLY_ALL = 0.9
+
+
+def refuse_copies(X: Rows, y: Any) -> None:
+    """Raises if most rows of a class are copies that chance cannot explain.
+
+    Where rows repeat by chance, far more of them agree on half of their entries than on all.
+    """
+    leaves = jax.tree.leaves(X)
+    if checks.is_traced((X, y)) or not all(getattr(x, "is_fully_addressable", 1) for x in leaves):
+        return
+    tables, y = [np.asarray(leaf).real.reshape(len(y), -1) for leaf in leaves], np.asarray(y)
+    if all(table.dtype.kind in "biu" and table.shape[1] < _FEW_CODES for table in tables):
+        return
+    even, odd = (sum(_fingerprints(table[:, k::2], k) for table in tables) for k in (0, 1))
+    _, firsts, counts = np.unique(even + odd, return_index=True, return_counts=True)
+    firsts, counts = firsts[counts > 1], counts[counts > 1]
+    copies = np.bincount(y[firsts], counts, minlength=y.max() + 1)
+    for label in np.flatnonzero(copies > np.bincount(y) / 2):
+        examples = firsts[y[firsts] == label]
+        different = min(len(np.unique(half[examples])) for half in (even, odd))
+        if different >= max(_NEARLY_ALL * len(examples), _FEW_EXAMPLES):
+            raise ValueError(
+                f"Most rows of class {label} are exact copies, as after oversampling, so the "
+                "certificate would be too low. Pass each example once. If the rows are independent "
+                "draws from a table, pass their numbers as X, and look them up in `apply`."
+            )
+
+
+def _fingerprints(table: np.ndarray, seed: int) -> Any:
+    """A random linear hash of each row's bits."""
+    weights = np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64)
+    return np.einsum("ij,j", table.view(f"u{table.itemsize}"), weights | np.uint64(1))
