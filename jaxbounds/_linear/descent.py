@@ -208,9 +208,9 @@ def _in_64_bits(call: Callable[[Any], Descent[Array]], traced: Any) -> Descent[A
     try:
         with enable_x64(True):
             function, _ = snapshot(lambda: jax.tree.map(lambda x: x.astype(dtype), call(traced)))
-    except TypeError:
+        return _run_wide(function) if only_gains_digits(function) else None
+    except (TypeError, ValueError):  # A fault of the objective's own shows again in 32 bits.
         return None
-    return _run_wide(function) if only_gains_digits(function) else None
 
 
 _run_wide = wide(lambda function: function())
