@@ -88,7 +88,7 @@ def numbers(
         unread = np.flatnonzero(np.isnan(values))
         texts = [k for k in unread if spelled(text_of(found[k])).casefold() not in gaps]
         values, is_text = values[codes], np.isin(codes % len(found), texts)
-    for text in notation.missing if notation else ():
+    for text in notation.missing if notation and not start else ():
         gap = exact(np.array([digits(text, marks)], float), [text], marks)
         values = np.where(exact(values, cells, marks) == gap, np.nan, values)
     if origin and not formats:

@@ -278,7 +278,8 @@ def test_text_among_numbers_is_refused_as_in_a_file(tmp_path, row):
         jb.read_table(tmp_path / "a.csv", header=1)
     with pytest.raises(ValueError, match="'size' holds '12O', but its other cells are numbers"):
         jb.prepare(KEY, table)
-    jb.prepare(KEY, table.replace("12O", "")), jb.prepare(KEY, table.astype("category"))
+    assert "size" in jb.prepare(KEY, table.astype(str).replace("12O", "")).feature_map.names
+    assert "size" not in jb.prepare(KEY, table.astype("category")).feature_map.names
 
 
 def test_daily_periods_are_dates():
