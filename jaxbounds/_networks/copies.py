@@ -18,13 +18,13 @@ def refuse_copies(X: Rows, y: Any) -> None:
 
     Where rows repeat by chance, far more of them agree on half of their entries than on all.
     """
-    leaves = jax.tree.leaves(X)
+    leaves: list[Any] = jax.tree.leaves(X)
     if checks.is_traced((X, y)) or not all(getattr(x, "is_fully_addressable", 1) for x in leaves):
         return
     tables, y = [np.asarray(leaf).real.reshape(len(y), -1) for leaf in leaves], np.asarray(y)
     if all(table.dtype.kind in "biu" and table.shape[1] < _FEW_CODES for table in tables):
         return
-    even, odd = (sum(_fingerprints(table[:, k::2], k) for table in tables) for k in (0, 1))
+    even, odd = (np.sum([_fingerprints(t[:, k::2], k) for t in tables], axis=0) for k in (0, 1))
     _, firsts, counts = np.unique(even + odd, return_index=True, return_counts=True)
     firsts, counts = firsts[counts > 1], counts[counts > 1]
     copies = np.bincount(y[firsts], counts, minlength=y.max() + 1)

@@ -1,6 +1,7 @@
 """Traces in the fewest bits that keep a sweep's numbers, and tells where no trace does."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -36,6 +37,14 @@ class Trace(NamedTuple):
         wide = (array for array in arrays if array.itemsize > (8 if self.x64 else 4))
         with enable_x64(self.x64):
             return self.rounds_globals or any(map(loses_digits, wide))
+
+    def rounds_settings(self, arrays: Iterable[np.ndarray]) -> bool:
+        """Whether it gets a single number, an argument or a constant, that float32 changes."""
+        if self.x64:
+            return False
+        numbers = itertools.chain(arrays, _globals(self.exact or self.function))
+        with np.errstate(over="ignore"):
+            return any(x != np.float32(x) for x in numbers if x.dtype == np.float64 and not x.ndim)
 
 
 def in_fewest_bits(trace: Callable[[bool], Trace], is_wide: bool, has_float64: bool) -> Trace:

@@ -1,8 +1,8 @@
 """Lets a compiled case tell whether a plain loop could give it another result.
 
-Each operation that the loop leaves to NumPy or Python is watched, on the case's own numbers. It
-raises a doubt wherever the host and XLA may differ, and the sweep then runs that case as the loop
-would. So a needless doubt costs only time.
+Each operation that the loop leaves to NumPy or Python is watched, on the case's own numbers. A
+flag, the doubt, is set wherever the host and XLA may differ, and the sweep then runs that case as
+the loop would. So a needless doubt costs only time.
 """
 
 import functools
@@ -40,7 +40,7 @@ class _Number(NamedTuple):
     is_rounded: bool = False
 
 
-def watched(function: Snapshot) -> Snapshot | None:
+def watched(function: Snapshot, rounds_settings: bool) -> Snapshot | None:
     """A function of the same arguments that gives the leaves and a doubt. None if it has none."""
     jaxpr, inputs = function.program.jaxpr, operators.host_inputs(function)
     if not operators.has_operators(jaxpr):
@@ -50,7 +50,7 @@ def watched(function: Snapshot) -> Snapshot | None:
         constants = [jnp.asarray(c) if isinstance(c, np.ndarray) else c for c in function.constants]
         pairs = zip(jaxpr.invars, [*constants, *arguments], strict=True)
         values, doubts = _evaluated(jaxpr, jaxpr.eqns, dict(pairs)), []
-        host = {v: _given(values[v], v.aval) for v in inputs}
+        host = {v: _given(values[v], v.aval, rounds_settings) for v in inputs}
         with usual_promotion():
             _watch(jaxpr, operators.on_host(jaxpr, inputs), host, values, doubts)
         # One reduction for each shape compiles sooner than one for each doubt.
@@ -65,10 +65,10 @@ def watched(function: Snapshot) -> Snapshot | None:
     return snapshot(call, *shapes)[0]
 
 
-def _given(value: Any, aval: Any) -> _Number:
-    """A single number is weakly typed. In 32 bits it is a setting that was rounded."""
+def _given(value: Any, aval: Any, rounds_settings: bool) -> _Number:
+    """A single number is weakly typed."""
     is_python = not aval.shape and (aval.weak_type or aval.dtype == bool)
-    return _Number(value, is_python, is_rounded=is_python and aval.dtype == np.float32)
+    return _Number(value, is_python, rounds_settings and is_python and aval.dtype == np.float32)
 
 
 def _read(values: dict[Any, Any], operand: Any) -> Any:
@@ -107,15 +107,14 @@ def _watch(
         is_python = bool(operands) and all(one.is_python for one in operands)
         is_rounded = any(one.is_rounded for one in operands)
         if equation.params.get("name", name) in _DIVISIONS:
+            # Python raises at any division by 0, and NumPy's integers give another result.
             divisor = operands[1].value
             doubts += [divisor == 0] if is_python or not _is_float(divisor) else []
         if name == "jit":
             # A method that JAX has compiled, such as `var`, is the host's as a whole.
-            inner = equation.params["jaxpr"].jaxpr
-            own = dict(
-                zip(inner.constvars, map(_Number, equation.params["jaxpr"].consts), strict=True)
-            )
-            own |= dict(zip(inner.invars, operands, strict=True))
+            inner, constants = equation.params["jaxpr"].jaxpr, equation.params["jaxpr"].consts
+            given = [*map(_Number, constants), *operands]
+            own = dict(zip([*inner.constvars, *inner.invars], given, strict=True))
             enter(inner, inner.eqns, own)
             is_rounded = any(own[v].is_rounded for v in variables(inner.outvars))
         elif operands:
@@ -155,7 +154,7 @@ def _doubts(equation: Any, operands: list[_Number], result: Any, is_python: bool
     if name in _MAGNIFYING and not (name == _CONVERSION and _is_float(result)):
         for k, (x, is_single, is_rounded) in enumerate(operands):
             # A constant may have been rounded too, but labels equal it on purpose.
-            is_setting = is_single and x.dtype == np.float32 and (is_python or name in _SUMS)
+            is_setting = is_single and x.dtype == np.float32 and name in (*_SUMS, "pow", "rem")
             if is_rounded or is_setting:
                 yield from _hangs_on_last_digits(equation, given, k, result)
 
@@ -214,6 +213,9 @@ def _hangs_on_last_digits(equation: Any, given: list[Any], k: int, result: Any) 
     """Moves operand k by a rounding error: the host may sum in another order, or in 64 bits."""
     error = _ULPS * float(jnp.finfo(given[k].dtype).eps)
     allowed = _TOLERANCE * jnp.nanmax(abs(result), initial=0) if _is_float(result) else None
+    if equation.primitive.name in _SUMS:
+        yield error * abs(given[k]) > allowed
+        return
     for factor in (1 - error, 1 + error):
         moved = equation.primitive.bind(
             *given[:k], given[k] * factor, *given[k + 1 :], **equation.params

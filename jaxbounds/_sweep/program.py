@@ -57,9 +57,9 @@ class Runner:
         long = [Slot(a.shape, np.dtype(np.int64)) if a.dtype.kind in "iu" else a for a in given]
         return with_whole_constants(found, lambda: trace(True, long))
 
-    def _watch(self, layout: Layout) -> Snapshot | None:
+    def _watch(self, layout: Layout, rounds_settings: bool) -> Snapshot | None:
         with _own_settings(self.traced(layout).x64):
-            return watched(self.traced(layout).function)
+            return watched(self.traced(layout).function, rounds_settings)
 
     def capacity(self, layout: Layout, most: int) -> int:
         """How many such cases the devices' memory takes at once, up to `most`."""
@@ -76,9 +76,9 @@ class Runner:
         arrays = jax.tree.map(lambda a: a.astype(device_type(a.dtype), copy=False), arrays)
         return jax.device_put(arrays, self._to_all)
 
-    def _compile(self, layout: Layout, size: int) -> Callable[..., Any]:
+    def _compile(self, layout: Layout, size: int, rounds_settings: bool) -> Callable[..., Any]:
         trace = self.traced(layout)
-        function = self.watched(layout) or trace.function
+        function = self.watched(layout, rounds_settings) or trace.function
         constants = [
             c if isinstance(c, jax.Ref) else jax.device_put(c, self._to_all)
             for c in function.constants
@@ -95,9 +95,10 @@ class Runner:
         """Compiles and moves a batch. The result computes its leaves and doubts, on any thread."""
         x64, count = self.traced(batch.layout).x64, len(batch.cases)
         length = len(jax.tree.leaves(self.traced(batch.layout).result))
+        rounds_settings = self.traced(batch.layout).rounds_settings(self._numbers(batch))
         cases = batch.cases + batch.cases[:1] * (batch.size - count)
         with _own_settings(x64):
-            compiled = self._compiled(batch.layout, batch.size)
+            compiled = self._compiled(batch.layout, batch.size, rounds_settings)
             arrays = [
                 _stack([case.arrays[k] for case in cases], slot.shape, device_type(slot.dtype))
                 for k, slot in enumerate(batch.layout.slots)
@@ -116,9 +117,11 @@ class Runner:
 
     def would_round(self, batch: Batch) -> bool:
         """Whether the compiled code would get other numbers than a plain loop."""
+        return self.traced(batch.layout).would_round(self._numbers(batch))
+
+    def _numbers(self, batch: Batch) -> Iterator[np.ndarray]:
         own = (array for case in batch.cases for array in case.arrays)
-        arrays = itertools.chain(self.task.common.arrays, *self.task.axes.values(), own)
-        return self.traced(batch.layout).would_round(arrays)
+        return itertools.chain(self.task.common.arrays, *self.task.axes.values(), own)
 
 
 def _abstract(array: Any) -> jax.ShapeDtypeStruct:

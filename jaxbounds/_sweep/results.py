@@ -107,14 +107,16 @@ class Results:
         return tree.unflatten(stacks)
 
 
-def worth_keeping(cases: list[Case], leaves: list[np.ndarray]) -> list[tuple[Case, list[Any]]]:
-    """Each case with its leaves, but not the plainly bad ones: saved, they could not be mended."""
+def worth_keeping(
+    cases: list[Case], leaves: list[np.ndarray], chosen: Any
+) -> list[tuple[Case, list[Any]]]:
+    """The chosen cases and their leaves. Plainly bad ones, if saved, could not be mended."""
     nans = [np.isnan(leaf).reshape(len(cases), -1) for leaf in filter(_is_float, leaves)]
     kept, nans = np.ones(len(cases), bool), np.hstack([np.zeros((len(cases), 0), bool), *nans])
     for row in np.flatnonzero(nans.any(1)):
         inputs = filter(_is_float, cases[row].arrays)
         kept[row] = not nans[row].all() and all(np.isfinite(array).all() for array in inputs)
-    return [(cases[row], [leaf[row] for leaf in leaves]) for row in np.flatnonzero(kept)]
+    return [(cases[row], [leaf[row] for leaf in leaves]) for row in np.flatnonzero(kept & chosen)]
 
 
 def _is_float(array: Any) -> bool:

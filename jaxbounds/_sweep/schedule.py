@@ -165,8 +165,9 @@ class Scheduler:
 
         def work() -> Computed:
             leaves, doubts = compute()
-            if self.resume and not doubts.any():
-                self.resume.keep(worth_keeping(batch.cases, leaves), signatures)
+            if self.resume:
+                is_sure = ~doubts.reshape(len(batch.cases), -1).any(1)
+                self.resume.keep(worth_keeping(batch.cases, leaves, is_sure), signatures)
             return leaves, doubts
 
         return self._in_flight.append((batch, self.worker.submit(work)))
@@ -188,11 +189,11 @@ class Scheduler:
                 found, failed[place] = list(map(blank, leaves)), True
             for leaf, value in zip(leaves, found, strict=True):
                 leaf[place] = value
+        doubts, failed = doubts.reshape(len(cases), -1), failed.reshape(len(cases), -1)
         if self.resume and doubts.any():
-            rows = worth_keeping(cases, leaves)
-            rows = [(case, row) for case, row in rows if case.position not in self.results.causes]
+            rows = worth_keeping(cases, leaves, doubts.any(1) & ~failed.any(1))
             self.worker.submit(self.resume.keep, rows, self._signatures(batch)).result()
-        kept = np.flatnonzero(~failed.reshape(len(cases), -1).all(1))
+        kept = np.flatnonzero(~failed.all(1))
         self.bar.update(len(cases) - len(kept))
         self._add([cases[row] for row in kept], [leaf[kept] for leaf in leaves])
 

@@ -40,7 +40,7 @@ class Signatures:
         return stored
 
     def _sign(self, layout: Layout, origins: tuple[str, ...]) -> str | None:
-        function, watched = self.runner.traced(layout).exact, self.runner.watched(layout)
+        function, watched = self.runner.traced(layout).exact, self.runner.watched(layout, False)
         # Equal programs can leave other operations to the host, which goes by the origins.
         on_host = watched and (watched.program.summary.digest, self.task.origins(origins))
         return function and _signature(layout, function, [self._shared(), on_host])
