@@ -23,7 +23,7 @@ from jaxbounds._solvers.factored import (
     factored_matrix,
 )
 from jaxbounds._verified import predictions
-from jaxbounds._verified.ellipsoid import class_grams, distortion
+from jaxbounds._verified.ellipsoid import distortion
 
 NOT_DEFINITE = (
     "covariance must be positive definite. A_γ is not: "
@@ -85,7 +85,7 @@ def _multipliers(F: LinearClass, E: Ellipsoids, gamma: Array) -> Array:
     """γ/c. An equality's is γ/(c₀ + c) for a tiny c₀, since Σ is smooth in c at 0."""
     is_equality = E.radii == 0
     radii = jnp.where(is_equality, 0, E.radii)
-    multipliers = ellipsoid_multipliers(class_grams(E).matrices, radii, gamma)
+    multipliers = ellipsoid_multipliers(E, radii, gamma)
     # The square of a radius has lost its slope at 0, so a squared term's constant stands in.
     squares = [jnp.full(t.count_weights(E.p), t.constant if t.squared else 0.0) for t in F.terms]
     opening = safe.divide(jnp.where(is_equality, jnp.concatenate(squares), 0), gamma)
