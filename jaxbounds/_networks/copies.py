@@ -21,7 +21,7 @@ def refuse_copies(X: Rows, y: Any) -> None:
     leaves: list[Any] = jax.tree.leaves(X)
     if checks.is_traced((X, y)) or not all(getattr(x, "is_fully_addressable", 1) for x in leaves):
         return
-    tables, y = [np.asarray(leaf).real.reshape(len(y), -1) for leaf in leaves], np.asarray(y)
+    tables, y = [np.real(np.asarray(leaf)).reshape(len(y), -1) for leaf in leaves], np.asarray(y)
     if all(table.dtype.kind in "biu" and table.shape[1] < _FEW_CODES for table in tables):
         return
     even, odd = (np.sum([_fingerprints(t[:, k::2], k) for t in tables], axis=0) for k in (0, 1))
@@ -42,4 +42,6 @@ def refuse_copies(X: Rows, y: Any) -> None:
 def _fingerprints(table: np.ndarray, seed: int) -> Any:
     """A random linear hash of each row's bits."""
     weights = np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64)
-    return np.einsum("ij,j", table.view(f"u{table.itemsize}"), weights | np.uint64(1))
+    bits = table.view(f"u{table.itemsize}")
+    # Round float64 numbers differ in their top bits alone, which a product would lose.
+    return np.einsum("ij,j", bits ^ (bits >> 32) if table.itemsize == 8 else bits, weights)
