@@ -67,3 +67,14 @@ def test_ridge(kind):
     for c in (1e-3, 1e-9, 1e-13):
         assert slope(c) == pytest.approx(slope_from_above(last_ridge_weight, c), rel=1e-4)
     assert np.isnan(slope(1e-30))
+
+
+def test_the_trace_at_a_given_gamma_keeps_its_slope_below_the_matrix_s_rounding():
+    def trace(c):
+        return 2 * sum((exact(X) * penalty(c) ** -1 * exact(X).T)[i, i] for i in range(len(X)))
+
+    slope = jax.jit(
+        jax.grad(lambda c: jb.trace_objective(X, jb.ball(1.0) & KINDS["matrix"](c), 0.5))
+    )
+    for c in (1e-6, 1e-13, 1e-20):
+        np.testing.assert_allclose(slope(c), slope_from_above(trace, c), rtol=1e-2)

@@ -24,7 +24,11 @@ def root_near(arguments: Arguments, at: Any) -> Array:
     if gamma is None:
         log_square = _dual(arguments, at.multipliers, at, is_flat)
     else:
-        log_square = _log_trace(X, E, gamma / _constants(E, at), at, is_flat, barrier=0)
+        # At a given γ the trace is linear in a small constant, and at the best one in its root.
+        squares = jnp.square(E.radii)
+        raised = squares + lax.stop_gradient(at.constants - squares)
+        constants = jnp.where(E.radii > 0, raised, _constants(E, at))
+        log_square = _log_trace(X, E, gamma / constants, at, is_flat, barrier=0)
     return jnp.where(is_flat, 0, jnp.exp(jnp.where(is_flat, 0, log_square) / 2))
 
 
