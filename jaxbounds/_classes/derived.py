@@ -66,6 +66,8 @@ def differences(given: Numbers, pairs: Numbers, name: str = "pairs") -> Any:
         return Difference(None, *ends(U, pairs))
     rows = checks.as_given(given)
     if checks.is_traced(pairs):
+        if rows.dtype == result_type(U):
+            return Difference(None, *ends(U, pairs))
         # Long integers have a rest that float64 does not hold.
         leading = rows.astype(float)
         return combined(_gathered, result_type(U), leading, (rows - leading).astype(float), pairs)
@@ -75,7 +77,7 @@ def differences(given: Numbers, pairs: Numbers, name: str = "pairs") -> Any:
 def _subtracted(left: Any, right: Any) -> Difference:
     """With the error of Knuth's two-sum, without which a cycle of pairs would not sum to 0."""
     with np.errstate(over="ignore"):
-        rounded = left - right
+        rounded = (left - right).astype(float, copy=False)
     checked = np.asarray(checks.matrix("The differences of U", rounded))
     virtual = left - rounded
     right -= virtual

@@ -22,7 +22,7 @@ _MOST_GROWTH = 2
 
 
 def padded_sample(
-    X: Array, F: LinearClass, mask: Array | None, *labels: Array, keep_weights: bool = False
+    X: Array, F: LinearClass, mask: Array | None, *labels: Array, **keep: bool
 ) -> tuple[Any, ...]:
     """The same arguments. If they are padded, the rows that count come first and zeros follow."""
     if not is_small_and_eager((X, F, mask, labels), _MOST_GROWTH * entries(X, F)):
@@ -30,11 +30,16 @@ def padded_sample(
     length = _length(len(X), least=64, steps=1)
     counted = np.ones(len(X), bool) if mask is None else np.asarray(mask)
     rows, *columns = (padded(np.asarray(array)[counted], length) for array in (X, *labels))
-    return rows, padded_class(F, keep_weights), np.arange(length) < counted.sum(), *columns
+    return rows, padded_class(F, **keep), np.arange(length) < counted.sum(), *columns
 
 
-def padded_class(F: LinearClass, keep_weights: bool = False) -> LinearClass:
-    """A concrete class with more rows. With `keep_weights`, γ keeps its length."""
+def padded_class(
+    F: LinearClass, keep_weights: bool = False, keep_differences: bool = False
+) -> LinearClass:
+    """A concrete class with more rows. With `keep_weights`, γ keeps its length.
+
+    A `Difference` that is formed is less to compile, but proves no equality.
+    """
     has_ball = any(term.is_round_ball for term in F.terms)
 
     def padded_term(term: Any) -> Constraint:
@@ -44,31 +49,30 @@ def padded_class(F: LinearClass, keep_weights: bool = False) -> LinearClass:
         if rows < p and not has_ball:
             # Too few rows are what proves such a class unbounded.
             return term
+        matrix = term.matrix if keep_differences else np.asarray(term.matrix)
         if term.is_linear:
-            return _with_idle_rows(term, math.inf)
+            return _with_idle_rows(term, matrix, math.inf)
         if term.q == 2:
-            matrix = _padded_matrix(term, _length(rows, least=64, steps=1))
+            matrix = _padded_matrix(matrix, _length(rows, least=64, steps=1))
             return dataclasses.replace(term, matrix=matrix)
         # One or two ellipsoids have exact methods, and at other q an ellipsoid depends on the rows.
         each_row = term.q == math.inf and rows > 2 and not keep_weights
-        return _with_idle_rows(term, 1.0) if each_row else term
+        return _with_idle_rows(term, matrix, 1.0) if each_row else term
 
     return LinearClass(tuple(map(padded_term, F.terms)))
 
 
-def _with_idle_rows(term: Any, constant: float) -> Constraint:
+def _with_idle_rows(term: Any, matrix: Any, constant: float) -> Constraint:
     """More constraints 0 ≤ constant. Each costs every draw, so the steps are finer."""
-    rows = len(term.matrix)
+    rows = len(matrix)
     constants = np.full(_length(rows, least=16, steps=2), constant, term.constant.dtype)
     constants[:rows] = term.constant
     return dataclasses.replace(
-        term, matrix=_padded_matrix(term, len(constants)), constant=constants
+        term, matrix=_padded_matrix(matrix, len(constants)), constant=constants
     )
 
 
-def _padded_matrix(term: Any, length: int) -> Any:
-    """A `Difference` is formed, which is less to compile, unless equalities need it exactly."""
-    matrix = np.asarray(term.matrix) if np.asarray(term.constant).min() > 0 else term.matrix
+def _padded_matrix(matrix: Any, length: int) -> Any:
     return jax.tree.map(lambda part: padded(np.asarray(part), length), matrix)
 
 

@@ -18,7 +18,7 @@ from jaxbounds._complexity.estimate import Estimate, estimate
 from jaxbounds._numerics import checks
 from jaxbounds._numerics.checks import Numbers
 from jaxbounds._numerics.compilation import is_small_and_eager, side_by_side
-from jaxbounds._numerics.precision import result_type
+from jaxbounds._numerics.precision import in_float64, result_type
 from jaxbounds._numerics.wide import wide, widened
 from jaxbounds._solvers.problem import Problem
 from jaxbounds._solvers.support import (
@@ -26,6 +26,7 @@ from jaxbounds._solvers.support import (
     TOLERANCE,
     Values,
     finds_sure_bounds,
+    leaves_room,
     refuse_empty,
     solve_support,
     solver_options,
@@ -113,7 +114,8 @@ def _complexity(
     problem = Problem(F, X, sums, *solver_options(tol, max_steps))
     is_small = draws <= _ROUND_DRAWS and is_small_and_eager((problem, delta), support_size(problem))
     if is_small and ignores_padding(key):
-        X, F, padded_mask = padded_sample(X, F, mask)
+        may_be_flat = not leaves_room(in_float64(F))
+        X, F, padded_mask = padded_sample(X, F, mask, keep_differences=may_be_flat)
         sums = dataclasses.replace(sums, mask=padded_mask, are_first=padded_mask is not mask)
         problem = problem._replace(F=F, X=X, directions=sums)
 

@@ -124,12 +124,12 @@ def solve_support(problem: Problem, dtype: np.dtype, on_average: bool) -> Values
     """For a problem as it was given. With `on_average`, only the mean gap has to close."""
     is_large = support_size(problem) > _LARGE
     method = _method(problem.F, problem.X.shape[-1])
-    has_interior = (method is diagonal or not is_large) and _has_interior(problem.F)
+    has_interior = (method is diagonal or not is_large) and leaves_room(problem.F)
     options = Options(dtype, work_type(dtype, is_large), is_large, on_average, method, has_interior)
     return _solve(options, problem)
 
 
-def _has_interior(F: LinearClass) -> bool:
+def leaves_room(F: LinearClass) -> bool:
     """Whether concrete numbers leave room around 0. Such a class needs a far smaller program."""
     radii = [term.constant for term in F.terms if term.is_ball]
     if not radii or checks.is_traced(F):

@@ -198,6 +198,29 @@ def test_differences_that_only_round_to_the_same_row_are_independent():
     assert not jb.support(F, V * [1, -1, 0]).lower.any()
 
 
+def test_long_integers_keep_the_last_digit_of_their_differences():
+    U = np.array([[0, 0, 0], [2**60, 2**60, 0], [2**60 + 1, 2**60, 0]])
+    F = jb.ball(1.0) & jb.must_link(U, [[1, 0], [2, 0], [1, 1]], 0.0)
+    assert not jb.support(F, V * [1, -1, 0]).lower.any()
+
+
+def test_traced_pairs_keep_the_digits_of_their_differences():
+    U = np.array([[1, 1, 0], [0, 0, 0], [1e-20, 0, 0]])
+
+    def lower(pairs):
+        return jb.support(jb.ball(1.0) & jb.graph_smoothness(U, pairs, 0.0), [1.0, -1, 0]).lower
+
+    with enable_x64(True):
+        assert jax.jit(lower)(np.array([[0, 1], [0, 2]])) == 0
+
+
+def test_padding_keeps_the_digits_of_differences_at_a_tiny_constant():
+    U = np.array([[1, 1, 0], [0, 0, 0], [1e-20, 0, 0]])
+    F = jb.ball(1e4) & jb.graph_smoothness(U, [[0, 1], [0, 2]], 1e-36)
+    # The rows differ by 1e-20·β₀, so |β₀| and |β₁| are below 200.
+    assert jb.rademacher_complexity(jax.random.key(0), [[1.0, -1, 0]], F, draws=300).lower < 400
+
+
 @pytest.mark.parametrize("size", [1e-100, 1e200])
 def test_a_ball_of_radius_0_gives_0_beside_rows_of_any_size(size):
     result = in_a_ball(size * COARSE, V[0], radius=0.0)
