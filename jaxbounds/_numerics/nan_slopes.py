@@ -15,12 +15,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _NO_SLOPE = (
     "jaxbounds has no derivative at these numbers. The usual causes are a constant that is 0 or "
     "too small for float64 to resolve, and a solver that stopped early. Raise the constant or "
-    "pass it through jax.lax.stop_gradient, or allow more steps."
+    "pass it through jax.lax.stop_gradient, or allow more steps. Under jax.jit only the missing "
+    "slopes are NaN, and the others can be used."
 )
 
 
 def refusing_nan_slopes(function: Function) -> Function:
-    """The same function. A NaN in its results, or in their cotangents, passes as usual."""
+    """The same function. A NaN passes as usual after a result of NaN or +∞, or a NaN cotangent."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -38,7 +39,7 @@ def refusing_nan_slopes(function: Function) -> Function:
 
         results = function(*_each_watched(arguments, refuse), **keywords)
         for result in filter(_is_concrete_tracer, jax.tree.leaves(results)):
-            excuse(result.to_concrete_value())
+            is_excused |= not (np.asarray(result.to_concrete_value()) < np.inf).all()
         return _each_watched(results, excuse)
 
     return cast(Function, call)

@@ -69,6 +69,10 @@ def test_ridge(kind):
     assert np.isnan(slope(1e-30))
 
 
+def test_a_sample_of_zeros_has_slope_0_in_a_large_radius():
+    assert jax.grad(lambda radius: jb.trace_bound(0 * X, jb.ball(radius), [1.0]))(1e9) == 0
+
+
 def test_the_trace_at_a_given_gamma_keeps_its_slope_below_the_matrix_s_rounding():
     def trace(c):
         return 2 * sum((exact(X) * penalty(c) ** -1 * exact(X).T)[i, i] for i in range(len(X)))

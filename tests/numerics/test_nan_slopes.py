@@ -26,6 +26,13 @@ def test_a_nan_from_elsewhere_passes():
     assert np.isnan(jax.grad(lambda x: flat(x, 3.0) * np.nan)(1.0))
 
 
+def test_an_infinite_result_may_have_a_nan_slope():
+    def loss(c):
+        return jb.trace_bound([[1.0, 1.0]], jb.energy([[1.0, 0.0]], c)) ** 2
+
+    assert jax.value_and_grad(loss)(1.0)[0] == np.inf
+
+
 def test_a_loop_may_log_fields_that_have_no_derivative():
     def loss(radii):
         def step(carry, radius):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbounds._classes.ellipsoids import Ellipsoids
+from jaxbounds._numerics.envelope import with_slopes_of
 from jaxbounds._numerics.precision import dot, gram
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.trace import low_rank, passes
@@ -25,8 +26,7 @@ def root_near(arguments: Arguments, at: Any) -> Array:
         log_square = _dual(arguments, at.multipliers, at, is_flat)
     else:
         # At a given γ the trace is linear in a small constant, and at the best one in its root.
-        squares = jnp.square(E.radii)
-        raised = squares + lax.stop_gradient(at.constants - squares)
+        raised = with_slopes_of(at.constants, jnp.square(E.radii))
         constants = jnp.where(E.radii > 0, raised, _constants(E, at))
         log_square = _log_trace(X, E, gamma / constants, at, is_flat, barrier=0)
     return jnp.where(is_flat, 0, jnp.exp(jnp.where(is_flat, 0, log_square) / 2))
