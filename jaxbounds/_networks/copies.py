@@ -24,12 +24,13 @@ def refuse_copies(X: Rows, y: Any) -> None:
     tables, y = [np.real(np.asarray(leaf)).reshape(len(y), -1) for leaf in leaves], np.asarray(y)
     if all(table.dtype.kind in "biu" and table.shape[1] < _FEW_CODES for table in tables):
         return
-    even, odd = (np.sum([_fingerprints(t[:, k::2], k) for t in tables], axis=0) for k in (0, 1))
-    _, firsts, counts = np.unique(even + odd, return_index=True, return_counts=True)
-    firsts, counts = firsts[counts > 1], counts[counts > 1]
-    copies = np.bincount(y[firsts], counts, minlength=y.max() + 1)
-    for label in np.flatnonzero(copies > np.bincount(y) / 2):
-        examples = firsts[y[firsts] == label]
+    even, odd = np.sum([[_fingerprints(t, j, k) for k in (0, 1)] for j, t in enumerate(tables)], 0)
+    _, firsts, places = np.unique(even + odd, return_index=True, return_inverse=True)
+    is_copied = np.bincount(places) > 1
+    # Equal rows whose labels differ are repeated measurements.
+    is_copied[places[y != y[firsts][places]]] = False
+    for label in np.flatnonzero(np.bincount(y, is_copied[places]) > np.bincount(y) / 2):
+        examples = firsts[is_copied & (y[firsts] == label)]
         different = min(len(np.unique(half[examples])) for half in (even, odd))
         if different >= max(_NEARLY_ALL * len(examples), _FEW_EXAMPLES):
             raise ValueError(
@@ -39,9 +40,9 @@ def refuse_copies(X: Rows, y: Any) -> None:
             )
 
 
-def _fingerprints(table: np.ndarray, seed: int) -> Any:
-    """A random linear hash of each row's bits."""
-    weights = np.random.default_rng(seed).integers(2**64, size=table.shape[1], dtype=np.uint64)
-    bits = table.view(f"u{table.itemsize}")
+def _fingerprints(table: np.ndarray, leaf: int, half: int) -> Any:
+    """A random linear hash of every other entry's bits. Leaves of one column take turns."""
+    bits = table[:, (leaf + half) % 2 :: 2].view(f"u{table.itemsize}")
+    weights = np.random.default_rng([leaf, half]).integers(2**64, size=bits.shape[1], dtype="u8")
     # Round float64 numbers differ in their top bits alone, which a product would lose.
     return np.einsum("ij,j", bits ^ (bits >> 32) if table.itemsize == 8 else bits, weights)

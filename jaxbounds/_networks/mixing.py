@@ -58,7 +58,6 @@ def rows_stay_apart(model: Model, params: Params, X: Rows) -> Array:
 
 def _suspect_batch(model: Model, params: Params, X: Rows) -> int | None:
     """The largest batch that fits, if it has other operations than a small one, or crosses rows."""
-
     fitting = [rows for rows in _LARGE_BATCHES if rows * model.row_bytes <= _LARGE_BYTES]
     try:
         small = list(_equations(for_rows(model.apply, params, X, _SMALL_BATCH)[0].program.jaxpr))

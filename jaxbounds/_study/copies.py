@@ -48,14 +48,17 @@ def refuse_copied_sample(table: "pd.DataFrame", targets: Targets | None) -> None
 def _are_ids(table: "pd.DataFrame") -> np.ndarray:
     """The columns that would tell copies apart: counters, and what a feature map leaves out."""
 
-    def is_id(name: str, cells: Any) -> bool:
-        if cells.dtype.kind in "iu" and cells.nunique() > _NEARLY_ALL * len(cells):
+    def is_id(name: str, column: Any) -> bool:
+        cells = column.iloc[rows]
+        is_varied = cells.dtype.kind in "iu" and cells.nunique() > _NEARLY_ALL * len(cells)
+        # An amount repeats by chance, and a counter does not.
+        if is_varied and column.duplicated().sum() <= _FEW_COPIES:
             return True
         may_be = cells.dtype.kind == "O" or ID_NAME.fullmatch(name) or is_saved_index(name)
         return bool(may_be and why_useless(read_column(cells, Notation())))
 
     rows = np.random.default_rng(0).permutation(len(table))[:_JUDGED_ROWS]
-    return np.array([is_id(str(name), cells) for name, cells in table.iloc[rows].items()], bool)
+    return np.array([is_id(str(name), column) for name, column in table.items()], bool)
 
 
 def _refuse_copies(table: "pd.DataFrame", targets: Targets | None) -> None:

@@ -187,3 +187,7 @@ def test_oversampled_rows_are_refused_and_rows_that_repeat_by_chance_are_not():
     assert risk(numbers, labels[numbers], lambda W, i: jnp.asarray(table)[i] @ W) <= 1
     flags = (random.random((600, 10)) < 0.15).astype(np.float32)
     assert risk(flags, flags[:, 0]) <= 1
+    # Equal rows whose labels differ are repeated measurements.
+    assert risk(table[random.integers(30, size=600)], random.random(600) < 0.3) <= 1
+    with pytest.raises(ValueError, match="class 1 are exact copies"):
+        risk(tuple(table[numbers].T), labels[numbers], lambda W, rows: jnp.stack(rows, 1) @ W)

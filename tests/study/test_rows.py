@@ -334,3 +334,11 @@ def test_ids_do_not_hide_copies(name):
     with pytest.warns(UserWarning, match="repeats 180 rows|gives no feature"):
         prepared = jb.prepare(key, X, unlabeled=X.assign(**{name: ids[300:].to_numpy()}))
     assert (len(prepared.U), len(prepared.counted)) == (120, 180)
+
+
+def test_a_whole_amount_is_no_counter():
+    """Its chance repeats show that it is a feature, so purchases in one shop are no copies."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(100, 2))[random.integers(100, size=1000)])
+    table["cents"] = random.integers(20_000, size=1000)
+    assert holdout(table, random.random(1000) < 0.03).best.risk < 0.1
