@@ -22,7 +22,7 @@ from jaxbounds._numerics.host_numbers import (
     loses_digits,
     only_gains_digits,
 )
-from jaxbounds._numerics.operators import computes_on_host
+from jaxbounds._numerics.operators import on_inputs
 from jaxbounds._numerics.optimizers import Optimizer, checked_optimizer, started, updated
 from jaxbounds._numerics.precision import enable_x64, same_floats
 from jaxbounds._numerics.retrace import in_shard_map, run_snapshot, snapshot
@@ -164,19 +164,16 @@ def _call_compiled(
         def call(traced: dict[int, Any]) -> Descent[Array]:
             return run(*joined(on_host, traced))
 
+        traced = others(on_host)
         if in_shard_map():
-            return call(others(on_host))
+            return call(traced)
         # From the second attempt on, JAX gets arrays that the host was to keep.
-        is_lossy = (loses_digits(np.asarray(x)) for x in kept.values())
-        if (
-            on_host is not wanted
-            and any(is_lossy)
-            and (found := _in_64_bits(call, others(on_host)))
-        ):
+        is_lossy = on_host is not wanted and any(loses_digits(np.asarray(x)) for x in kept.values())
+        if is_lossy and (found := _in_64_bits(call, traced)):
             return found
-        function, _ = snapshot(call, others(on_host))
-        found = any(map(has_offset, function.constants)) and _in_64_bits(call, others(on_host))
-        return found or run_snapshot(False, function, others(on_host))
+        function, _ = snapshot(call, traced)
+        found = any(map(has_offset, function.constants)) and _in_64_bits(call, traced)
+        return found or run_snapshot(False, function, traced)
 
     def would_round(path: Any, leaf: Any) -> bool:
         dtype = leaf.dtype if hasattr(leaf, "dtype") else np.dtype(type(leaf))
@@ -224,7 +221,8 @@ def _goes_straight_to_jax(function: Callable[..., Any], numbers: dict, *others: 
         return False
     jaxpr = traced.program.jaxpr
     is_on_host = [isinstance(c, np.ndarray) for c in traced.constants] + [True] * len(numbers)
-    return not computes_on_host(jaxpr, itertools.compress(jaxpr.invars, is_on_host))
+    names = on_inputs(jaxpr, itertools.compress(jaxpr.invars, is_on_host))
+    return all(name == "convert_element_type" for name in names)
 
 
 def lengthened(F: LinearClass, logs: Array) -> LinearClass:

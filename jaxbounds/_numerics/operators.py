@@ -68,22 +68,12 @@ def closures(equation: Any) -> Iterator[tuple[Any, dict[Any, Any]]]:
                 yield inner, bound
 
 
-def computes_on_host(jaxpr: Any, inputs: Iterable[Any]) -> bool:
-    """Whether the host does more with the inputs than hand them to JAX."""
+def on_inputs(jaxpr: Any, inputs: Iterable[Any]) -> Iterator[str]:
+    """The names of the host's operations on the inputs, also where inner programs read them."""
     held = set(inputs)
-    for equation in on_host(jaxpr, held):
-        if variables(equation.invars) and equation.primitive.name != "convert_element_type":
-            return True
-    return any(
-        computes_on_host(inner, (v for v, x in bound.items() if held.intersection(variables([x]))))
-        for equation in jaxpr.eqns
-        for inner, bound in closures(equation)
-    )
-
-
-def has_operators(jaxpr: Any) -> bool:
-    inner = (part for equation in jaxpr.eqns for part, _ in closures(equation))
-    return any(map(_is_operator, jaxpr.eqns)) or any(map(has_operators, inner))
+    yield from (e.primitive.name for e in on_host(jaxpr, held) if variables(e.invars))
+    for inner, bound in (pair for equation in jaxpr.eqns for pair in closures(equation)):
+        yield from on_inputs(inner, (v for v, x in bound.items() if held & {*variables([x])}))
 
 
 def widens(function: Snapshot) -> bool:
@@ -100,7 +90,8 @@ def widens(function: Snapshot) -> bool:
 def integer_constants(function: Snapshot, most_bytes: int = 8) -> set[int]:
     """Those that meet an array of such integers on the host. A trace wraps them into its type."""
     equations = on_host(function.program.jaxpr, host_inputs(function))
-    mixed = (e for e in equations if variables(e.invars) and e.primitive.name not in INDEXING)
+    indexing = *INDEXING, "min"  # JAX caps a long unsigned index.
+    mixed = (e for e in equations if variables(e.invars) and e.primitive.name not in indexing)
     literals: list[Any] = [v for e in mixed for v in e.invars if isinstance(v, Literal)]
     integers = (v for v in literals if jnp.issubdtype(v.aval.dtype, np.integer))
     return {int(v.val) for v in integers if v.aval.dtype.itemsize <= most_bytes}

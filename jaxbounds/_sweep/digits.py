@@ -65,7 +65,7 @@ def in_fewest_bits(trace: Callable[[bool], Trace], is_wide: bool, has_float64: b
 
 
 def with_whole_constants(trace: Trace, on_long_integers: Callable[[], Trace]) -> Trace:
-    """For bytes, `x < 300` traces to `x < 44`. A trace on int64 shows the constant as it was."""
+    """For bytes, `x < 300` traces to `x < 44`. A trace on 64 bits shows the whole constant."""
     if not integer_constants(trace.function, most_bytes=4):
         return trace
     try:

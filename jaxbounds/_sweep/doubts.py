@@ -7,7 +7,7 @@ the loop would. So a needless doubt costs only time.
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -30,20 +30,25 @@ _CONVERSION = "convert_element_type"
 _MAGNIFYING = {"add", "sub", "lt", "le", "gt", "ge", "eq", "ne", "rem", "round", "pow", _CONVERSION}
 # The host may round otherwise by so many last places. A result may then move by this share.
 _ULPS, _TOLERANCE = 4, 2.0**-14
+# A number that comes from more floats is taken for rounded, so that a trace stays short.
+_MOST_SOURCES = 16
 
 
 class _Number(NamedTuple):
-    """A value, whether a loop may hold it as Python's, and whether arithmetic has rounded it."""
+    """A value, and whether a loop may hold it as Python's.
+
+    If arithmetic may have rounded it, `sources` has the floats that it comes from, by their ids.
+    """
 
     value: Any
     is_python: bool = False
-    is_rounded: bool = False
+    sources: Mapping[int, Any] = {}
 
 
 def watched(function: Snapshot, rounds_settings: bool) -> Snapshot | None:
     """A function of the same arguments that gives the leaves and a doubt. None if it has none."""
     jaxpr, inputs = function.program.jaxpr, operators.host_inputs(function)
-    if not operators.has_operators(jaxpr):
+    if not any(operators.on_inputs(jaxpr, inputs)):
         return None
 
     def call(*arguments: Any) -> tuple[list[Any], Array]:
@@ -66,9 +71,10 @@ def watched(function: Snapshot, rounds_settings: bool) -> Snapshot | None:
 
 
 def _given(value: Any, aval: Any, rounds_settings: bool) -> _Number:
-    """A single number is weakly typed."""
+    """A single number is weakly typed. One that was rounded comes from an unknown float."""
     is_python = not aval.shape and (aval.weak_type or aval.dtype == bool)
-    return _Number(value, is_python, rounds_settings and is_python and aval.dtype == np.float32)
+    is_rounded = rounds_settings and is_python and aval.dtype == np.float32
+    return _Number(value, is_python, {0: np.float32(np.nan)} if is_rounded else {})
 
 
 def _read(values: dict[Any, Any], operand: Any) -> Any:
@@ -105,7 +111,7 @@ def _watch(
             continue
         name, operands = equation.primitive.name, list(map(number, equation.invars))
         is_python = bool(operands) and all(one.is_python for one in operands)
-        is_rounded = any(one.is_rounded for one in operands)
+        rounds = name in (_SUMS | _PRODUCTS) - {"neg", "abs"}
         if equation.params.get("name", name) in _DIVISIONS:
             # Python raises at any division by 0, and NumPy's integers give another result.
             divisor = operands[1].value
@@ -116,15 +122,19 @@ def _watch(
             given = [*map(_Number, constants), *operands]
             own = dict(zip([*inner.constvars, *inner.invars], given, strict=True))
             enter(inner, inner.eqns, own)
-            is_rounded = any(own[v].is_rounded for v in variables(inner.outvars))
+            operands = [own[v] for v in variables(inner.outvars)]
         elif operands:
             result = values[equation.outvars[0]]
             doubts += _doubts(equation, operands, result, is_python)
-            is_narrowed = name == _CONVERSION and _is_float(operands[0].value, result.itemsize + 1)
-            is_rounded |= is_narrowed or name in (_SUMS | _PRODUCTS) - {"neg", "abs"}
+            rounds |= name == _CONVERSION and _is_float(operands[0].value, result.itemsize + 1)
+        sources = _sources(operands) if rounds or any(one.sources for one in operands) else {}
         for v in equation.outvars:
             is_single = is_python and not v.aval.shape
-            host[v] = _Number(values[v], is_single, is_rounded and _is_float(values[v]))
+            host[v] = _Number(values[v], is_single, sources if _is_float(values[v]) else {})
+
+
+def _sources(numbers: list[_Number]) -> dict[int, Any]:
+    return {id(x): x for n in numbers for x in (n.value, *n.sources.values()) if _is_float(x)}
 
 
 def _is_float(x: Any, least_bytes: int = 0) -> bool:
@@ -137,7 +147,7 @@ def _doubts(equation: Any, operands: list[_Number], result: Any, is_python: bool
         yield from _out_of_range(equation, *given)
         return
     # XLA reads subnormal numbers as 0. It computes none.
-    yield from (_is_subnormal(x) for x, _, rounded in operands if _is_float(x, 4) and not rounded)
+    yield from (_is_subnormal(x) for x, _, sources in operands if _is_float(x, 4) and not sources)
     if _is_float(result, 4):
         yield _underflows(name, given, result)
     if jnp.issubdtype(given[0].dtype, np.integer):
@@ -152,11 +162,11 @@ def _doubts(equation: Any, operands: list[_Number], result: Any, is_python: bool
         # Python raises or turns to complex numbers, and NumPy may hold 64 bits.
         yield ~jnp.isfinite(result) & jnp.isfinite(given[0]) & jnp.isfinite(given[-1])
     if name in _MAGNIFYING and not (name == _CONVERSION and _is_float(result)):
-        for k, (x, is_single, is_rounded) in enumerate(operands):
+        for k, (x, is_single, sources) in enumerate(operands):
             # A constant may have been rounded too, but labels equal it on purpose.
             is_setting = is_single and x.dtype == np.float32 and name in (*_SUMS, "pow", "rem")
-            if is_rounded or is_setting:
-                yield from _hangs_on_last_digits(equation, given, k, result)
+            if sources or is_setting:
+                yield from _hangs_on_last_digits(equation, operands, k, result)
 
 
 def _out_of_range(equation: Any, array: Any, *indices: Any) -> Iterator[Array]:
@@ -209,15 +219,20 @@ def _changes_integers(equation: Any, given: list[Any], result: Any, is_python: b
     return ~(abs(coarse - result.astype(np.float32)) < 2.0 ** (jnp.iinfo(result.dtype).bits - 1))
 
 
-def _hangs_on_last_digits(equation: Any, given: list[Any], k: int, result: Any) -> Iterator[Array]:
+def _hangs_on_last_digits(equation: Any, operands: list[_Number], k: int, result: Any) -> Iterator:
     """Moves operand k by a rounding error: the host may sum in another order, or in 64 bits."""
-    error = _ULPS * float(jnp.finfo(given[k].dtype).eps)
+    given, sources = [one.value for one in operands], _sources([operands[k]]).values()
+    error, may_round = _ULPS * float(jnp.finfo(given[k].dtype).eps), True
     allowed = _TOLERANCE * jnp.nanmax(abs(result), initial=0) if _is_float(result) else None
     if equation.primitive.name in _SUMS:
         yield error * abs(given[k]) > allowed
         return
+    if allowed is None and len(sources) <= _MOST_SOURCES:
+        # Arithmetic is exact while it stays among small whole numbers, such as counts and labels.
+        may_round = jnp.stack([jnp.any((x != x.round()) | (abs(x) * error > 1)) for x in sources])
     for factor in (1 - error, 1 + error):
         moved = equation.primitive.bind(
             *given[:k], given[k] * factor, *given[k + 1 :], **equation.params
         )
-        yield moved != result if allowed is None else abs(moved - result) > allowed
+        is_moved = moved != result if allowed is None else abs(moved - result) > allowed
+        yield is_moved & jnp.any(may_round)

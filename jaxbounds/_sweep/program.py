@@ -54,8 +54,7 @@ class Runner:
 
         is_wide = any(device_type(array.dtype) != array.dtype for array in given)
         found = in_fewest_bits(trace, is_wide, has_float64=self.platform != "tpu")
-        long = [Slot(a.shape, np.dtype(np.int64)) if a.dtype.kind in "iu" else a for a in given]
-        return with_whole_constants(found, lambda: trace(True, long))
+        return with_whole_constants(found, lambda: trace(True, list(map(_long, given))))
 
     def _watch(self, layout: Layout, rounds_settings: bool) -> Snapshot | None:
         with _own_settings(self.traced(layout).x64):
@@ -122,6 +121,13 @@ class Runner:
     def _numbers(self, batch: Batch) -> Iterator[np.ndarray]:
         own = (array for case in batch.cases for array in case.arrays)
         return itertools.chain(self.task.common.arrays, *self.task.axes.values(), own)
+
+
+def _long(array: Any) -> Any:
+    """Integers in 64 bits, but for the words of a key. Signed indices would add constants."""
+    is_key = array.dtype == np.uint32 and array.shape[-1:] in ((2,), (4,))
+    is_kept = is_key or array.dtype.kind not in "iu"
+    return array if is_kept else Slot(array.shape, np.dtype(f"{array.dtype.kind}8"))
 
 
 def _abstract(array: Any) -> jax.ShapeDtypeStruct:

@@ -100,3 +100,25 @@ def test_ordinary_work_on_the_host_stays_in_batches():
     case = {"X": random.normal(size=(8, 3)).astype("f"), "y": np.arange(8, dtype="f") % 2}
     case |= {"rows": np.array([0, -8], np.int32), "pixels": BYTES, "c": 0.3}
     assert np.isfinite(jb.sweep(fn, [case])).all()
+
+
+def test_whole_numbers_and_tables_of_bytes_stay_in_batches():
+    def fn(flags, y, pixels, table):
+        assert isinstance(flags, jax.core.Tracer), "the cases run one by one"
+        counts = (flags.sum(1) > 1).sum() + (2 * (flags > 0.3) - 1.0 == y).sum()
+        return counts + ((y + 1) / 2).astype(int).sum() + table[pixels].sum() * (pixels == 1).sum()
+
+    case = {"flags": np.tri(3, dtype="f"), "y": np.float32([1, -1, 1]), "pixels": BYTES}
+    assert jb.sweep(fn, [case | {"table": np.arange(256, dtype="f")}]).tolist() == [2 + 5 + 2 + 203]
+
+
+def test_a_product_that_rounding_made_whole_is_in_doubt():
+    def fn(share):
+        return jnp.where(share * 100 < 29, 1, 0) + 0 * jax.random.normal(jax.random.key(0))
+
+    assert jb.sweep(fn, [{"share": 0.29}]).tolist() == [fn(0.29)] == [1]
+
+
+def test_a_key_does_not_hide_a_constant_that_bytes_would_wrap():
+    result = jb.sweep(lambda a, key: a < 300, [{"a": BYTES}], key=jax.random.key(0))
+    assert result.all()
