@@ -202,9 +202,15 @@ def _call_compiled(
 def _in_64_bits(call: Callable[[Any], Descent[Array]], traced: Any) -> Descent[Array] | None:
     """Its result in the caller's types, or None if x64 would change more than digits."""
     dtype = device_type(float)
+
+    def narrowed(x: Array) -> Array:
+        # Upward, since the objective may be a bound.
+        near = lax.optimization_barrier(x.astype(dtype))
+        return jnp.where(near.astype(x.dtype) < x, jnp.nextafter(near, jnp.inf), near)
+
     try:
         with enable_x64(True):
-            function, _ = snapshot(lambda: jax.tree.map(lambda x: x.astype(dtype), call(traced)))
+            function, _ = snapshot(lambda: jax.tree.map(narrowed, call(traced)))
         return _run_wide(function) if only_gains_digits(function) else None
     except (TypeError, ValueError):  # A fault of the objective's own shows again in 32 bits.
         return None

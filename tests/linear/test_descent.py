@@ -206,6 +206,7 @@ def test_a_table_keeps_its_digits_at_a_traced_index():
 
     assert descend(3.0).value == jax.jit(descend)(3.0).value == 3
     assert descend(3.0).value.dtype == np.float32
+    assert float(np.float32(0.7)) < 0.7 <= float(descend(0.7).value)
     times, F = 1.7e9 + np.arange(2.0), jb.ball(1.0) & jb.energy(np.eye(2) / 3, 2.0)
     assert descend(3.0, lambda gamma, _, scale: objective(gamma, jnp.asarray(times), 3)).value == 3
     descent = jb.descend_constants(
