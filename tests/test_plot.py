@@ -4,6 +4,7 @@ import dataclasses
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -129,7 +130,7 @@ def swept():
     def results(x, c):
         estimate = jb.Estimate(c * x, x, c * x - 1, c * x + 2, x, x, x > 0, x, draws=1)
         bound = jb.Certificate(x / 4, x / 8, x, x, 0.05, "made up", False, ())
-        return {"class": estimate, "error": bound, "bound": 1 / (x - 1), "flag": x > 0}
+        return {"class": estimate, "error": bound, "bound": jnp.divide(1, x - 1), "flag": x > 0}
 
     return jb.sweep(results, {"$a_": {"x": 1.0}, "b$$": {"x": 2.0}}, grid={"c": [3.0]}, frame=True)
 

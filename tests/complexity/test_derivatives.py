@@ -142,6 +142,7 @@ def test_hessian_at_a_given_gamma_and_newtons_method(x64):
     assert x[5] == pytest.approx(family.best(x[:5], [0, 1])[0], rel=1e-9)
 
 
+@pytest.mark.slow
 def test_at_a_pole(x64):
     """Both constraints are tight, so β² = (4 + c, 4 − c)/8, and γ stays where A_γ is singular."""
 
@@ -179,6 +180,7 @@ def test_the_derivative_of_beta(p, dtype):
             )
 
 
+@pytest.mark.slow
 def test_a_repeated_constraint_has_the_derivatives_of_one(x64):
     """γ is then not unique, but the bound still has a Hessian in the constants."""
     family, t = Family(5, 3), np.array([0, 0, 1, 100, 0.3])

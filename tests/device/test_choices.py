@@ -24,6 +24,7 @@ def test_the_switch_batches_factorizations_and_widens_chunks():
     assert chunks.chunk_size(100) > 100_000
 
 
+@pytest.mark.slow
 def test_a_batch_of_awkward_problems_is_bracketed():
     # Seed, rows, unlabeled rows, spread of the columns, rank, repeated rows, tightness.
     settings = enumerate([0.3, 0.0, 1e-9, 1e-5, 1e-2, 3.0, 1e4, 0.3])

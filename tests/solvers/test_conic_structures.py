@@ -101,6 +101,7 @@ def test_a_ball_gives_the_dual_norm(radii, dual):
         {"A": np.diag([-1.0, 1, 1, 1]), "c": -0.1, "sign": -0.5},
     ],
 )
+@pytest.mark.slow
 def test_beta_meets_the_constraints_that_the_upper_value_leaves_out(parts):
     F = in_balls((1.0, 9.0), **parts)
     result = jb.support(F, V)
@@ -115,6 +116,7 @@ def test_no_point_found_gives_a_lower_value_of_minus_infinity():
     assert not result.converged.any()
 
 
+@pytest.mark.slow
 def test_gradients_are_the_multipliers_and_lie_between_the_slopes_at_a_kink():
     # On the box |β| ≤ 1 with the rows β₀ ≤ d₀ = 0.5 and β₁ ≤ d₁ = 1, the second of them redundant.
     def upper(d):

@@ -16,6 +16,7 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_a_long_row_does_not_excuse_a_short_one():
     M = np.eye(2, 140) * [[1e15], [1.0]]
     result = jb.support(jb.ball(1.0) & jb.norm_constraint(M, 0.01), M[1])
@@ -51,6 +52,7 @@ def test_a_barely_empty_class_is_refused(gap):
         jb.support(F, [0.0, 1.0])
 
 
+@pytest.mark.slow
 def test_an_unbounded_indefinite_class_has_an_infinite_complexity():
     X = np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
     result = jb.rademacher_complexity(KEY, X, jb.quadratic(np.diag([1.0, -1.0])))
