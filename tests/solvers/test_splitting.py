@@ -59,8 +59,8 @@ def test_bounds_hold_wherever_it_stops_and_then_close(name):
 
 @pytest.mark.slow
 def test_admm_closes_an_easy_class_alone_with_the_right_gradient(monkeypatch):
-    def stay(self, draws, is_open, *rest, follow=conic.CentralPath.follow):
-        return follow(self, draws, is_open & False, *rest)
+    def stay(self, draws, *rest, follow=conic.CentralPath.follow):
+        return follow(self, draws._replace(scale=0 * draws.scale), *rest)
 
     X, F = flagship(16, 50)
     F, draws = cast(F, np.float32), draws_of(X, 512).astype(np.float32)
