@@ -80,5 +80,24 @@ def test_the_trace_at_a_given_gamma_keeps_its_slope_below_the_matrix_s_rounding(
     slope = jax.jit(
         jax.grad(lambda c: jb.trace_objective(X, jb.ball(1.0) & KINDS["matrix"](c), 0.5))
     )
-    for c in (1e-6, 1e-13, 1e-20):
+    for c in (1e-6, 1e-13, 1e-20, 0.0):
         np.testing.assert_allclose(slope(c), slope_from_above(trace, c), rtol=1e-2)
+
+
+def test_the_trace_bound_of_a_class_that_shrinks_to_0_grows_with_the_radius():
+    def bound(radius):
+        return jb.trace_bound(X, jb.ball(1.0) & jb.norm_constraint(np.eye(3), radius), 0.5)
+
+    assert jax.grad(bound)(0.0) == pytest.approx(2**0.5 * np.linalg.norm(X) / len(X), rel=1e-3)
+
+
+def test_the_trace_at_a_given_gamma_under_few_rows_of_many_features():
+    rows, M = np.split(np.random.default_rng(0).normal(size=(23, 140)).astype(np.float32), [20])
+
+    @jax.jit
+    @jax.grad
+    def slope(c):
+        return jb.trace_objective(rows, jb.ball(1.0) & jb.energy(M, c), 0.5)
+
+    expected = 2 * np.square(rows @ np.linalg.pinv(M.astype(float))).sum()
+    np.testing.assert_allclose([slope(c) for c in (1e-6, 1e-20, 0.0)], expected, rtol=1e-4)

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics.envelope import with_slopes_of
-from jaxbounds._numerics.precision import dot, gram
+from jaxbounds._numerics.precision import dot, gram, tiny
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.trace import low_rank, passes
 from jaxbounds._solvers.trace.problem import barrier_weight
@@ -25,11 +25,23 @@ def root_near(arguments: Arguments, at: Any) -> Array:
     if gamma is None:
         log_square = _dual(arguments, at.multipliers, at, is_flat)
     else:
-        # At a given γ the trace is linear in a small constant, and at the best one in its root.
-        raised = with_slopes_of(at.constants, jnp.square(E.radii))
-        constants = jnp.where(E.radii > 0, raised, _constants(E, at))
+        offsets = _offsets(*lax.stop_gradient((arguments, at)), is_flat)
+        constants = with_slopes_of(at.constants, jnp.square(E.radii + offsets))
         log_square = _log_trace(X, E, gamma / constants, at, is_flat, barrier=0)
     return jnp.where(is_flat, 0, jnp.exp(jnp.where(is_flat, 0, log_square) / 2))
+
+
+def _offsets(arguments: Arguments, at: Any, is_flat: Array) -> Array:
+    """What stands for a radius of 0. At a given γ the trace is a + b·c near c = 0.
+
+    So its root has a finite slope in c, unless the equalities answer for all of it and a = 0.
+    """
+    X, E, gamma = arguments
+    slopes = jax.grad(_log_trace, 2)(X, E, gamma / at.constants, at, is_flat, 0)
+    share = -jnp.where(E.radii == 0, slopes * gamma / at.constants, 0).sum()
+    # The second cancels the slope of `steep_sqrt`.
+    offsets = jnp.where(share > 0.5, jnp.sqrt(at.constants), tiny(E.radii) ** 0.25)
+    return jnp.where(E.radii == 0, offsets, 0)
 
 
 def followed(arguments: Arguments, at: Any) -> Any:

@@ -10,6 +10,7 @@ from jaxbounds._classes.blocks import Block, Factor
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics import linalg, safe
 from jaxbounds._numerics.chunks import map_in_chunks
+from jaxbounds._numerics.envelope import with_slopes_of
 from jaxbounds._numerics.precision import dot
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.trace import passes
@@ -112,7 +113,13 @@ def trace_near(X: Array, E: Ellipsoids, multipliers: Array, at: Solution) -> Arr
     def split(rows: Array) -> Array:
         return ellipsoid.split_rows(rows, N, at.coefficients)
 
-    V, M = split(lax.stop_gradient(X))[:, len(N) :] / of_balls, E.stacked_rows()
-    moved = jnp.where(E.is_ball, multipliers, 0).sum() * V
-    moved += dot(dot(V, M.T) * E.for_each_row(multipliers), M)
-    return ((2 * X - moved) * V).sum() + jnp.square(split(X - moved)).sum() / of_balls
+    Z, V = jnp.split(split(lax.stop_gradient(X)) / of_balls, [len(N)], axis=1)
+    M, scales = E.stacked_rows(), jnp.sqrt(E.for_each_row(at.multipliers) / of_balls)
+    # Under a tight constraint VMᵀ and ⟨X, V⟩ cancel to rounding. At the solution VNᵀ = Z does not.
+    images, is_tight = dot(V, M.T), safe.norm(N, axis=1) > 1
+    images = with_slopes_of(jnp.where(is_tight, safe.divide(Z, scales), images), images)
+    product = with_slopes_of(of_balls * (jnp.square(V).sum() + jnp.square(Z).sum()), (X * V).sum())
+    of_ball = jnp.where(E.is_ball, multipliers, 0).sum() * V
+    pulls = images * E.for_each_row(multipliers)
+    value = 2 * product - (of_ball * V).sum() - (pulls * images).sum()
+    return value + jnp.square(split(X - of_ball - dot(pulls, M))).sum() / of_balls
