@@ -27,8 +27,12 @@ def steep_sqrt(x: Array) -> Array:
 @steep_sqrt.defjvp
 def _steep_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
     root = steep_sqrt(*primals)
-    least = float(jnp.finfo(root.dtype).tiny) ** 0.25
-    return root, tangents[0] / (2 * jnp.where(root == 0, least, root))
+    return root, tangents[0] / (2 * jnp.where(root == 0, least_root(root), root))
+
+
+def least_root(like: Array) -> float:
+    """The root at which `steep_sqrt` takes its slope at 0."""
+    return float(jnp.finfo(like.dtype).tiny) ** 0.25
 
 
 @jax.jit

@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from jaxbounds._classes.ellipsoids import Ellipsoids
 from jaxbounds._numerics.envelope import with_slopes_of
-from jaxbounds._numerics.precision import dot, gram, tiny
+from jaxbounds._numerics.precision import dot, gram
+from jaxbounds._numerics.safe import least_root
 from jaxbounds._numerics.wide import widened
 from jaxbounds._solvers.trace import low_rank, passes
 from jaxbounds._solvers.trace.problem import barrier_weight
@@ -39,8 +40,7 @@ def _offsets(arguments: Arguments, at: Any, is_flat: Array) -> Array:
     X, E, gamma = arguments
     slopes = jax.grad(_log_trace, 2)(X, E, gamma / at.constants, at, is_flat, 0)
     share = -jnp.where(E.radii == 0, slopes * gamma / at.constants, 0).sum()
-    # The second cancels the slope of `steep_sqrt`.
-    offsets = jnp.where(share > 0.5, jnp.sqrt(at.constants), tiny(E.radii) ** 0.25)
+    offsets = jnp.where(share > 0.5, jnp.sqrt(at.constants), least_root(E.radii))
     return jnp.where(E.radii == 0, offsets, 0)
 
 
